@@ -1,0 +1,61 @@
+"""Checks of users' arguments, whose errors name the argument and its value."""
+
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if not math.isfinite(value):
+        raise ValueError(f"{name} must be finite, got {value}")
+    if float(value) < low:
+        raise ValueError(f"{name} must be at least {low}, got {value}")
+    if float(value) > high:
+        raise ValueError(f"{name} must be at most {high}, got {value}")
+    return float(value)
+
+
+def positive(name: str, value: Any) -> float:
+    if number(name, value) <= 0:
+        raise ValueError(f"{name} must be above 0, got {value}")
+    return float(value)
+
+
+def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    number(name, value, low, high)
+    return int(value)
+
+
+def pair(name: str, value: Any) -> tuple[Any, Any]:
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else ()
+    if len(items) != 2:
+        raise ValueError(f"{name} must be a pair of numbers, got {value!r}")
+    return items
+
+
+def interval(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf
+) -> tuple[float, float]:
+    """A (smallest, largest) pair that lies within `low` and `high`."""
+    first, last = pair(name, value)
+    if number(name, first, low, high) > number(name, last, low, high):
+        raise ValueError(f"{name} must be (smallest, largest), got ({first}, {last})")
+    return float(first), float(last)
+
+
+def integer_interval(name: str, value: Any, low: float = -math.inf) -> tuple[int, int]:
+    first, last = (integer(name, end) for end in pair(name, value))
+    interval(name, (first, last), low)
+    return first, last
+
+
+def choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value

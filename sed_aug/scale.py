@@ -1,0 +1,128 @@
+"""How feature values relate to decibels."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sed_aug import arguments
+
+NEPERS_PER_DB = math.log(10) / 10  # of power
+
+# name: (slope, offset)
+_LOG_SCALES = {"db": (1.0, 0.0), "ln": (NEPERS_PER_DB, 0.0), "whisper": (1 / 40, 1.0)}
+# name: the exponent that turns a value into power
+_LINEAR_SCALES = {"amplitude": 2, "power": 1}
+SCALE_NAMES = (*_LINEAR_SCALES, *_LOG_SCALES, "pcen")
+SCALE_CHOICES = f"{', '.join(map(repr, SCALE_NAMES))} or a Scale(slope, offset)"
+
+
+class Scale:
+    """Features that equal `slope` * dB + `offset`; each is a number, or one for each clip.
+
+    `Scale.of(name)` gives the named scales, among them the ones that are not affine in dB:
+    "amplitude", "power" and "pcen". A named scale compares equal to its name.
+    """
+
+    def __init__(self, slope: Any = 1.0, offset: Any = 0.0) -> None:
+        self.slope = _coefficient("slope", slope)
+        self.offset = _coefficient("offset", offset)
+        self.name: str | None = None
+        slopes = torch.as_tensor(self.slope)
+        if slopes.is_cpu and (slopes == 0).any():
+            raise ValueError(f"slope must not be 0, got {slope}")
+
+    @classmethod
+    def of(cls, scale: str | Scale) -> Scale:
+        """The scale of that name, or `scale` itself if it is one already."""
+        if isinstance(scale, Scale):
+            return scale
+        if not isinstance(scale, str) or scale not in SCALE_NAMES:
+            error = ValueError if isinstance(scale, str) else TypeError
+            raise error(f"scale must be one of {SCALE_CHOICES}, got {scale!r}")
+        named = cls(*_LOG_SCALES.get(scale, ()))
+        named.name = scale
+        return named
+
+    @property
+    def is_linear(self) -> bool:
+        return self.name in _LINEAR_SCALES
+
+    @property
+    def is_log(self) -> bool:
+        return not self.is_linear and self.name != "pcen"
+
+    @property
+    def per_clip(self) -> dict[str, Tensor]:
+        """Those of slope and offset that have a value for each clip."""
+        both = {"slope": self.slope, "offset": self.offset}
+        return {name: value for name, value in both.items() if isinstance(value, Tensor)}
+
+    def with_per_clip(self, values: dict[str, Tensor]) -> Scale:
+        changed = copy.copy(self)
+        vars(changed).update(values)
+        return changed
+
+    def gain(self, features: Tensor, db: Tensor) -> Tensor:
+        """`features` (B, ...) made louder by `db`, which broadcasts against them."""
+        if self.is_linear:
+            return features * torch.exp(db * self._nepers_per_db())
+        return features + db * self._affine(features)[0]
+
+    def to_db(self, features: Tensor) -> Tensor:
+        if self.is_linear:
+            return features.log() / self._nepers_per_db()
+        slope, offset = self._affine(features)
+        return (features - offset) / slope
+
+    def from_db(self, db: Tensor) -> Tensor:
+        if self.is_linear:
+            ceiling = math.floor(math.log(torch.finfo(db.dtype).max))
+            return (db * self._nepers_per_db()).clamp(max=ceiling).exp()
+        slope, offset = self._affine(db)
+        return db * slope + offset
+
+    def _nepers_per_db(self) -> float:
+        return NEPERS_PER_DB / _LINEAR_SCALES[str(self.name)]
+
+    def _affine(self, like: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        if not self.is_log:
+            raise ValueError(f"features on the {self.name!r} scale have no decibels, so no gain")
+        shape = (-1,) + (1,) * (like.ndim - 1)
+        shaped = {name: value.to(like).reshape(shape) for name, value in self.per_clip.items()}
+        return shaped.get("slope", self.slope), shaped.get("offset", self.offset)
+
+    def _identity(self) -> tuple[object, ...]:
+        values = (torch.as_tensor(v, dtype=torch.float64) for v in (self.slope, self.offset))
+        return self.is_log or self.name, *(value.tolist() for value in values)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str) and other in SCALE_NAMES:
+            other = Scale.of(other)
+        return isinstance(other, Scale) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(next((name for name in SCALE_NAMES if self == name), None))
+
+    def __repr__(self) -> str:
+        if self.name:
+            return f"Scale.of({self.name!r})"
+        return f"Scale(slope={self.slope}, offset={self.offset})"
+
+
+def _coefficient(name: str, value: Any) -> float | Tensor:
+    if isinstance(value, str) or not hasattr(value, "__len__"):
+        return arguments.number(name, value)
+    values = torch.as_tensor(value)
+    if values.ndim == 0:
+        return arguments.number(name, values.item())
+    if values.numel() != len(values):
+        raise ValueError(f"{name} must have one value for each clip, got {tuple(values.shape)}")
+    # Reading a GPU tensor's values would stall the device.
+    if values.is_cpu and not values.isfinite().all():
+        raise ValueError(f"{name} must be finite, got {value}")
+    return values.flatten() if values.is_floating_point() else values.flatten().float()
