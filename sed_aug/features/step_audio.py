@@ -1,0 +1,88 @@
+"""Step-Audio's preprocessing as plain functions."""
+
+import functools
+import os
+from collections.abc import Iterable
+from typing import Any, overload
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from sed_aug import arguments
+from sed_aug.features.audio import AudioPath, audio_info, load_audio
+from sed_aug.features.log_mel import LogMel
+from sed_aug.features.presets import PRESETS
+from sed_aug.ops.convert import as_float, as_integers, as_tensor
+
+_PADDING_FRAMES = 2  # what the 479 appended zeros add
+
+
+def log_mel_spectrogram(
+    audio: Any, n_mels: int = 128, padding: int = 479, device: torch.device | str | None = None
+) -> Tensor:
+    """Step-Audio's features (F, T) of a file, or of 1-D samples at 16 kHz.
+
+    `padding` zeros are appended first; with none, these are Whisper's features. They are computed
+    on `device`, by default that of `audio`.
+    """
+    n_mels = arguments.integer("n_mels", n_mels, low=1)
+    padding = arguments.integer("padding", padding, low=0)
+    samples = _load(audio) if isinstance(audio, str | os.PathLike) else as_tensor("audio", audio)
+    if not samples.is_floating_point():
+        raise TypeError(f"audio must be floats with full scale at 1, got {samples.dtype}")
+    if samples.ndim != 1:
+        raise ValueError(f"audio must have shape (N,), got {tuple(samples.shape)}")
+    samples = samples.to(device)
+    features, _ = _front_end(n_mels, padding, samples.device)(samples[None])
+    return features[0]
+
+
+def padding_mels(
+    mels: Iterable[Any], padding_frames: int = _PADDING_FRAMES, pad_value: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Features (F, T) as one batch (B, F, Tmax), and int32 lengths T - `padding_frames`, or 0."""
+    padding_frames = arguments.integer("padding_frames", padding_frames, low=0)
+    clips = [as_float(f"mels[{index}]", mel) for index, mel in enumerate(mels)]
+    shapes = [tuple(clip.shape) for clip in clips]
+    if not clips or any(len(shape) != 2 or shape[0] != shapes[0][0] for shape in shapes):
+        raise ValueError(f"mels must be one or more (F, T) with the same F, got shapes {shapes}")
+    longest = max(frames for _, frames in shapes)
+    batch = torch.stack(
+        [F.pad(clip, (0, longest - clip.shape[1]), value=pad_value) for clip in clips]
+    )
+    lengths = [max(frames - padding_frames, 0) for _, frames in shapes]
+    return batch, torch.tensor(lengths, dtype=torch.int32).to(batch.device, non_blocking=True)
+
+
+@overload
+def compute_token_num(frames: int) -> int: ...
+@overload
+def compute_token_num(frames: Tensor) -> Tensor: ...
+def compute_token_num(frames: Any) -> Any:
+    """The tokens that Step-Audio's encoder and adaptor make of `frames` raw frames."""
+    if hasattr(frames, "__len__"):
+        valid: Any = (as_integers("frames", frames) - _PADDING_FRAMES).clamp(min=0)
+    else:
+        valid = max(arguments.integer("frames", frames, low=0) - _PADDING_FRAMES, 0)
+    # A convolution with kernel 3, stride 2 and padding 1 halves rounding up; pooling rounds down.
+    encoded = (valid + 1) // 2 // 2
+    return (encoded + 1) // 2
+
+
+def _load(path: AudioPath) -> Tensor:
+    """As Step-Audio reads a file: the first channel, through torchaudio's default resampler."""
+    from torchaudio.functional import resample
+
+    samples = load_audio(path, target_rate=None, channel=0)
+    if len(samples) == 0:
+        return samples
+    with torch.autocast("cpu", enabled=False):
+        return resample(samples, audio_info(path).sample_rate, PRESETS["step_audio"]["sample_rate"])
+
+
+@functools.lru_cache(maxsize=16)
+def _front_end(n_mels: int, padding: int, device: torch.device) -> LogMel:
+    # Filters made in inference mode could not serve a later call that needs gradients.
+    with torch.inference_mode(False):
+        return LogMel.preset("step_audio", n_mels=n_mels, padding=padding).to(device)

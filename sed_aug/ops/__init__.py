@@ -1,0 +1,33 @@
+"""Spectral, segment and general maths on tensors, with the names and arguments of `keras.ops`."""
+
+from sed_aug.ops.fourier import fft, fft2, ifft, ifft2, irfft, rfft
+from sed_aug.ops.maths import erf, erfinv, logdet, logsumexp, norm, qr, rsqrt, solve
+from sed_aug.ops.ranking import in_top_k, top_k
+from sed_aug.ops.segment import segment_max, segment_sum
+from sed_aug.ops.sequences import extract_sequences, overlap_sequences
+from sed_aug.ops.spectral import istft, stft
+
+__all__ = [
+    "erf",
+    "erfinv",
+    "extract_sequences",
+    "fft",
+    "fft2",
+    "ifft",
+    "ifft2",
+    "in_top_k",
+    "irfft",
+    "istft",
+    "logdet",
+    "logsumexp",
+    "norm",
+    "overlap_sequences",
+    "qr",
+    "rfft",
+    "rsqrt",
+    "segment_max",
+    "segment_sum",
+    "solve",
+    "stft",
+    "top_k",
+]

@@ -1,0 +1,81 @@
+"""Arrays, lists and tensors as tensors, and the precision to compute them in."""
+
+import reprlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+# Torch has few kernels for these types, and sums of halves lose their low bits.
+_WIDER = {
+    torch.float16: torch.float32,
+    torch.bfloat16: torch.float32,
+    torch.uint16: torch.int64,
+    torch.uint32: torch.int64,
+}
+
+
+def as_tensor(name: str, value: Any, min_ndim: int = 0) -> Tensor:
+    """`value` as a real tensor of its own dtype. Python floats get torch's default dtype."""
+    try:
+        tensor = _convert(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise TypeError(
+            f"{name} must be a tensor, an array or a rectangular list of numbers, "
+            f"got {reprlib.repr(value)}"
+        ) from error
+    if tensor.is_complex():
+        raise TypeError(f"{name} must be real, got {tensor.dtype}")
+    if tensor.ndim < min_ndim:
+        raise ValueError(f"{name} must be at least {min_ndim}-D, got shape {tuple(tensor.shape)}")
+    return tensor
+
+
+def as_float(name: str, value: Any, min_ndim: int = 0) -> Tensor:
+    """As `as_tensor`, with integers and bools turned into torch's default float."""
+    tensor = as_tensor(name, value, min_ndim)
+    return tensor if tensor.is_floating_point() else tensor.to(torch.get_default_dtype())
+
+
+def as_integers(name: str, value: Any) -> Tensor:
+    tensor = as_tensor(name, value)
+    # An empty list has no dtype of its own.
+    if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
+        raise TypeError(f"{name} must hold whole numbers, got {tensor.dtype}")
+    return tensor.long()
+
+
+def as_complex(name: str, pair: Any, min_ndim: int) -> tuple[Tensor, torch.dtype]:
+    """A (real, imag) pair as one complex tensor, and the float dtype of the pair."""
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise ValueError(f"{name} must be a (real, imag) pair, got {reprlib.repr(pair)}")
+    real, imag = (as_float(f"{name}[{i}]", part, min_ndim) for i, part in enumerate(pair))
+    if real.shape != imag.shape:
+        raise ValueError(
+            f"the real and imaginary parts of {name} must have one shape, "
+            f"got {tuple(real.shape)} and {tuple(imag.shape)}"
+        )
+    dtype = torch.promote_types(real.dtype, imag.dtype)
+    return torch.complex(widen(real.to(dtype)), widen(imag.to(real.device, dtype))), dtype
+
+
+def as_pair(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    return values.real.to(dtype), values.imag.to(dtype)
+
+
+def widen(x: Tensor) -> Tensor:
+    """`x` in the dtype to compute in: float32 for half precision."""
+    return x.to(_WIDER.get(x.dtype, x.dtype))
+
+
+def _convert(value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
+        return torch.stack([_convert(item) for item in value])
+    if not hasattr(value, "__array__"):
+        return torch.tensor(value)
+    array = np.asarray(value)
+    # A copy, as torch cannot share read-only memory, negative strides or a foreign byte order.
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))

@@ -1,0 +1,56 @@
+"""Reductions over the rows that share an id."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sed_aug import arguments
+from sed_aug.ops.convert import as_integers, as_tensor, widen
+
+
+def segment_sum(
+    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """The sum of the rows of `data` with each id: (N, ...) to (`num_segments`, ...).
+
+    Ids may come in any order, whatever `sorted` says, and those outside [0, `num_segments`) are
+    dropped. `num_segments` defaults to the largest id + 1. Bools are counted.
+    """
+    data, ids, count = _prepare(data, segment_ids, num_segments)
+    if data.dtype == torch.bool:
+        data = data.long()
+    rows = widen(data)
+    return rows.new_zeros(count + 1, *rows.shape[1:]).index_add(0, ids, rows)[:count].to(data.dtype)
+
+
+def segment_max(
+    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+) -> Tensor:
+    """As `segment_sum`, for the maximum. An empty segment is -inf, or the dtype's minimum."""
+    data, ids, count = _prepare(data, segment_ids, num_segments)
+    rows = widen(data)
+    index = ids.reshape(-1, *[1] * (rows.ndim - 1)).expand_as(rows)
+    empty = rows.new_full((count + 1, *rows.shape[1:]), _lowest(data.dtype))
+    return empty.scatter_reduce(0, index, rows, "amax")[:count].to(data.dtype)
+
+
+def _prepare(data: Any, segment_ids: Any, num_segments: int | None) -> tuple[Tensor, Tensor, int]:
+    """The data, its ids and the count. Dropped ids name one spare segment after the last."""
+    data = as_tensor("data", data, min_ndim=1)
+    ids = as_integers("segment_ids", segment_ids)
+    if ids.shape != data.shape[:1]:
+        raise ValueError(
+            f"segment_ids must have one id for each of the {len(data)} rows of data, "
+            f"got shape {tuple(ids.shape)}"
+        )
+    if num_segments is None:
+        num_segments = max(int(ids.max()) + 1, 0) if len(ids) else 0
+    count = arguments.integer("num_segments", num_segments, low=0)
+    return data, ids.where((ids >= 0) & (ids < count), count).to(data.device), count
+
+
+def _lowest(dtype: torch.dtype) -> float:
+    if dtype.is_floating_point:
+        return -torch.inf
+    return False if dtype == torch.bool else torch.iinfo(dtype).min
