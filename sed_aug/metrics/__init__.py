@@ -1,0 +1,32 @@
+"""Scores for sound event detection: PSDS over all thresholds, event F1 and segment F1."""
+
+from sed_aug.metrics.clip_scores import ClipScores
+from sed_aug.metrics.f1 import (
+    Counts,
+    event_f1,
+    event_f1_by_class,
+    segment_f1,
+    segment_f1_by_class,
+)
+from sed_aug.metrics.postprocessing import detect_events, median_filter
+from sed_aug.metrics.roc import Roc, psd_roc, psds, psds1, psds2
+from sed_aug.metrics.summary import evaluate
+from sed_aug.metrics.truth import merge_overlaps
+
+__all__ = [
+    "ClipScores",
+    "Counts",
+    "Roc",
+    "detect_events",
+    "evaluate",
+    "event_f1",
+    "event_f1_by_class",
+    "median_filter",
+    "merge_overlaps",
+    "psd_roc",
+    "psds",
+    "psds1",
+    "psds2",
+    "segment_f1",
+    "segment_f1_by_class",
+]
