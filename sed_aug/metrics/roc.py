@@ -123,12 +123,12 @@ def overall_roc(corpus: Corpus, scenario: Scenario) -> Roc:
 
 def _class_roc(corpus: Corpus, k: int, scenario: Scenario, cross_weights: np.ndarray) -> Roc:
     """The operating points of class `k`, up to `max_efpr`, that no other one beats."""
+    seconds = corpus.durations.sum()
+    limit = np.ceil(scenario.max_efpr * seconds / SECONDS_PER_HOUR)
     hits, false_alarms, cross_triggers = sweep(
-        corpus, k, scenario.dtc, scenario.gtc, scenario.cttc or 1.0, cross_weights
+        corpus, k, scenario.dtc, scenario.gtc, scenario.cttc or 1.0, cross_weights, limit
     )
-    # The running sum of weights leaves a float residue where it should return to 0.
-    cross_triggers[false_alarms == 0] = 0
-    efpr = (false_alarms / corpus.durations.sum() + cross_triggers) * SECONDS_PER_HOUR
+    efpr = (false_alarms / seconds + cross_triggers) * SECONDS_PER_HOUR
     allowed = efpr <= scenario.max_efpr
     # A threshold above every score gives the point (0, 0).
     efpr, hits = np.append(0.0, efpr[allowed]), np.append(0.0, hits[allowed])

@@ -34,9 +34,15 @@ class Detections(NamedTuple):
 
 
 def sweep(
-    corpus: Corpus, k: int, dtc: float, gtc: float, cttc: float, cross_weights: np.ndarray
+    corpus: Corpus,
+    k: int,
+    dtc: float,
+    gtc: float,
+    cttc: float,
+    cross_weights: np.ndarray,
+    max_false_alarms: float,
 ) -> Outcomes:
-    """The totals of class `k` at each threshold that changes them, from the highest down."""
+    """The totals of class `k` at each threshold that gives at most `max_false_alarms`."""
     scores, tracks = corpus.class_scores(k), corpus.truth.tracks
     found = _all_detections(scores)
     changes = Outcomes(*np.zeros((3, len(scores))))
@@ -60,9 +66,7 @@ def sweep(
 
     changed = (changes.hits != 0) | (changes.false_alarms != 0) | (changes.cross_triggers != 0)
     slots = np.flatnonzero(changed & (scores > -np.inf))
-    slots = slots[np.argsort(scores[slots])[::-1]]
-    settled = _last_of_equals(scores[slots])
-    return Outcomes(*(np.cumsum(change[slots])[settled] for change in changes))
+    return _totals(changes, scores, slots[np.argsort(-scores[slots])], max_false_alarms)
 
 
 def _add_partial_hits(
@@ -87,10 +91,27 @@ def _add_partial_hits(
     np.add.at(hit_changes, slots[order], np.diff(is_hit.astype(np.float64), prepend=0))
 
 
-def _last_of_equals(values: np.ndarray) -> np.ndarray:
-    last = np.ones(len(values), dtype=bool)
-    last[:-1] = values[:-1] != values[1:]
-    return last
+@numba.njit(cache=True, nogil=True)
+def _totals(
+    changes: Outcomes, scores: np.ndarray, slots: np.ndarray, max_false_alarms: float
+) -> Outcomes:
+    """Running sums over `slots`, read after each group of equal scores."""
+    table = np.empty((3, len(slots)))
+    hits = false_alarms = crossed = 0.0
+    count = 0
+    for i, slot in enumerate(slots):
+        hits += changes.hits[slot]
+        false_alarms += changes.false_alarms[slot]
+        crossed += changes.cross_triggers[slot]
+        # No early exit: false alarms join as the threshold falls, so their number can come back.
+        if false_alarms > max_false_alarms:
+            continue
+        if i + 1 == len(slots) or scores[slots[i + 1]] != scores[slot]:
+            table[0, count], table[1, count] = hits, false_alarms
+            # Summed weights leave a float residue where they should return to 0.
+            table[2, count] = max(crossed, 0.0) if false_alarms else 0.0
+            count += 1
+    return Outcomes(table[0, :count], table[1, :count], table[2, :count])
 
 
 @numba.njit(cache=True, nogil=True)
