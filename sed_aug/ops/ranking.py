@@ -10,7 +10,7 @@ from sed_aug.ops.convert import as_integers, as_tensor, widen
 
 
 def top_k(x: Any, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
-    """The `k` largest values and their indices. If `sorted`: falling, the earlier of a tie first."""
+    """The `k` largest values and their indices. If `sorted`, they fall and ties keep order."""
     x = as_tensor("x", x, min_ndim=1)
     k = arguments.integer("k", k, low=0, high=x.shape[-1])
     scores = x.byte() if x.dtype == torch.bool else widen(x)

@@ -8,9 +8,11 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.ops.convert import as_integers, as_tensor, widen
 
+Count = int | Tensor | None
+
 
 def segment_sum(
-    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+    data: Any, segment_ids: Any, num_segments: Count = None, sorted: bool = False
 ) -> Tensor:
     """The sum of the rows of `data` with each id: (N, ...) to (`num_segments`, ...).
 
@@ -25,7 +27,7 @@ def segment_sum(
 
 
 def segment_max(
-    data: Any, segment_ids: Any, num_segments: int | None = None, sorted: bool = False
+    data: Any, segment_ids: Any, num_segments: Count = None, sorted: bool = False
 ) -> Tensor:
     """As `segment_sum`, for the maximum. An empty segment is -inf, or the dtype's minimum."""
     data, ids, count = _prepare(data, segment_ids, num_segments)
@@ -35,7 +37,7 @@ def segment_max(
     return empty.scatter_reduce(0, index, rows, "amax")[:count].to(data.dtype)
 
 
-def _prepare(data: Any, segment_ids: Any, num_segments: int | None) -> tuple[Tensor, Tensor, int]:
+def _prepare(data: Any, segment_ids: Any, num_segments: Count) -> tuple[Tensor, Tensor, int]:
     """The data, its ids and the count. Dropped ids name one spare segment after the last."""
     data = as_tensor("data", data, min_ndim=1)
     ids = as_integers("segment_ids", segment_ids)
@@ -46,7 +48,8 @@ def _prepare(data: Any, segment_ids: Any, num_segments: int | None) -> tuple[Ten
         )
     if num_segments is None:
         num_segments = max(int(ids.max()) + 1, 0) if len(ids) else 0
-    count = arguments.integer("num_segments", num_segments, low=0)
+    given = num_segments.tolist() if isinstance(num_segments, Tensor) else num_segments
+    count = arguments.integer("num_segments", given, low=0)
     return data, ids.where((ids >= 0) & (ids < count), count).to(data.device), count
 
 

@@ -69,8 +69,11 @@ def istft(
         length = (count - 1) * sequence_stride + fft_length - 2 * start
     length = arguments.integer("length", length, low=0)
 
-    frames = irfft((spectrum.real, spectrum.imag), fft_length)
-    weights = _frame_window(window, sequence_length, fft_length, like=frames)
+    weights = _frame_window(window, sequence_length, fft_length, like=spectrum.real)
+    # A thin envelope magnifies rounding errors, so the inverse adds as few of its own as it can.
+    precise = torch.float32 if spectrum.is_mps else torch.float64
+    weights = weights.to(precise)
+    frames = irfft((spectrum.real.to(precise), spectrum.imag.to(precise)), fft_length)
     envelope = overlap_sequences(weights.square().expand(count, -1), sequence_stride)
     _refuse_gaps(_reached(envelope, torch.float32), sequence_length, sequence_stride)
     # Dividing by infinity gives the zeros, with finite gradients.
