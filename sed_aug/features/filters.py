@@ -34,15 +34,15 @@ def mel_filters(
     if norm not in ("slaney", None):
         raise ValueError(f"norm must be 'slaney' or None, got {norm!r}")
 
-    # torchaudio spreads the bins up to half the rate it is given; an odd FFT stops short of that.
-    twice_top_bin = sample_rate * (n_fft - n_fft % 2) / n_fft
-    # It also takes no dtype, and Lightning's true half precision changes the default one.
+    # torchaudio spreads bins up to half the rate. An odd FFT has every other bin of one twice
+    # its size, and so stops short of that.
+    step = 1 + n_fft % 2
+    bins = step * n_fft // 2 + 1
+    # torchaudio takes no dtype, and Lightning's true half precision changes the default one.
     default_dtype = torch.get_default_dtype()
     torch.set_default_dtype(torch.float32)
     try:
-        bands = melscale_fbanks(
-            n_fft // 2 + 1, f_min, f_max, n_mels, twice_top_bin, norm, mel_scale
-        )
+        bands = melscale_fbanks(bins, f_min, f_max, n_mels, sample_rate, norm, mel_scale)
     finally:
         torch.set_default_dtype(default_dtype)
-    return bands.T.contiguous()
+    return bands[::step].T.contiguous()
