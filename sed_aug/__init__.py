@@ -1,0 +1,31 @@
+"""Augmentation for sound event detection, with labels that stay aligned."""
+
+from sed_aug.augment import (
+    Augmentation,
+    Compose,
+    FilterAugment,
+    FrameShift,
+    MixStyle,
+    Mixup,
+    RandomResizeCrop,
+    TimeMask,
+    Views,
+)
+from sed_aug.batch import Batch
+from sed_aug.features import LogMel
+from sed_aug.scale import Scale
+
+__all__ = [
+    "Augmentation",
+    "Batch",
+    "Compose",
+    "FilterAugment",
+    "FrameShift",
+    "LogMel",
+    "MixStyle",
+    "Mixup",
+    "RandomResizeCrop",
+    "Scale",
+    "TimeMask",
+    "Views",
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -54,7 +55,11 @@ class Scale:
 
     @property
     def is_log(self) -> bool:
-        return not self.is_linear and self.name != "pcen"
+        return self.has_decibels and not self.is_linear
+
+    @property
+    def has_decibels(self) -> bool:
+        return self.name != "pcen"
 
     @property
     def per_clip(self) -> dict[str, Tensor]:
@@ -62,36 +67,40 @@ class Scale:
         both = {"slope": self.slope, "offset": self.offset}
         return {name: value for name, value in both.items() if isinstance(value, Tensor)}
 
-    def with_per_clip(self, values: dict[str, Tensor]) -> Scale:
+    def map_tensors(self, function: Callable[[Tensor], Tensor]) -> Scale:
+        """This scale with `function` applied to its per-clip values."""
+        if not self.per_clip:
+            return self
         changed = copy.copy(self)
-        vars(changed).update(values)
+        vars(changed).update({name: function(value) for name, value in self.per_clip.items()})
         return changed
 
     def gain(self, features: Tensor, db: Tensor) -> Tensor:
         """`features` (B, ...) made louder by `db`, which broadcasts against them."""
         if self.is_linear:
             return features * torch.exp(db * self._nepers_per_db())
-        return features + db * self._affine(features)[0]
+        return features + db * self.affine(features)[0]
 
     def to_db(self, features: Tensor) -> Tensor:
         if self.is_linear:
             return features.log() / self._nepers_per_db()
-        slope, offset = self._affine(features)
+        slope, offset = self.affine(features)
         return (features - offset) / slope
 
     def from_db(self, db: Tensor) -> Tensor:
         if self.is_linear:
             ceiling = math.floor(math.log(torch.finfo(db.dtype).max))
             return (db * self._nepers_per_db()).clamp(max=ceiling).exp()
-        slope, offset = self._affine(db)
+        slope, offset = self.affine(db)
         return db * slope + offset
 
     def _nepers_per_db(self) -> float:
         return NEPERS_PER_DB / _LINEAR_SCALES[str(self.name)]
 
-    def _affine(self, like: Tensor) -> tuple[Tensor | float, Tensor | float]:
+    def affine(self, like: Tensor) -> tuple[Tensor | float, Tensor | float]:
+        """A log scale's slope and offset, shaped to broadcast against `like` (B, ...)."""
         if not self.is_log:
-            raise ValueError(f"features on the {self.name!r} scale have no decibels, so no gain")
+            raise ValueError(f"the {self.name!r} scale is not an affine function of decibels")
         shape = (-1,) + (1,) * (like.ndim - 1)
         shaped = {name: value.to(like).reshape(shape) for name, value in self.per_clip.items()}
         return shaped.get("slope", self.slope), shaped.get("offset", self.offset)

@@ -49,6 +49,7 @@ def load_audio(
     target_rate: int | None = 16000,
     max_length: int | None = None,
     channel: int | None = None,
+    start: float = 0.0,
 ) -> Tensor:
     """A file's samples as a 1-D float32 tensor.
 
@@ -56,6 +57,7 @@ def load_audio(
         target_rate: The rate to resample to; None keeps the file's.
         max_length: The most samples to return, at `target_rate`. The rest is not read.
         channel: The channel to take, from 0; None averages them.
+        start: The second at which to begin. What comes before is not read.
     """
     import soxr
 
@@ -68,6 +70,10 @@ def load_audio(
             arguments.integer(f"channel of {path}", channel, 0, file.channels - 1)
         rate = file.samplerate
         target_rate = target_rate or rate
+        if first := round(arguments.number("start", start, low=0) * rate):
+            if first >= file.frames:
+                raise ValueError(f"start is {start} s, but {path} ends at {file.frames / rate} s")
+            file.seek(first)
         needed = file.frames if max_length is None else _needed(max_length, rate, target_rate)
         blocks = [_mono(block, channel) for block in _blocks(file, needed)]
     samples = np.concatenate([np.empty(0, np.float32), *blocks])

@@ -1,0 +1,69 @@
+"""Augmentations that give each clip a partner."""
+
+import torch
+
+from sed_aug import arguments
+from sed_aug.augment.base import Augmentation
+from sed_aug.augment.dice import Dice
+from sed_aug.batch import Batch
+from sed_aug.primitives import BandRestyle, Blend, Fill, check_fill
+
+
+class Mixup(Augmentation):
+    """Blends each clip with another, in every stream alike.
+
+    The params' `partners` and `weights` (B,) say with which, and how much of the clip is left.
+
+    Args:
+        alpha, beta: b ~ Beta(alpha, beta) gives the weight max(b, 1 - b).
+        labels: "soft" blends them. "hard" takes their union, and the weight 0.3 + 0.4 b so
+            that both clips can be heard.
+        blend: "values" as they are given, or "energies".
+        fill: a number or "mean" in place of silence past the shorter clip's end.
+    """
+
+    def __init__(
+        self,
+        alpha: float = 0.2,
+        beta: float = 0.2,
+        labels: str = "soft",
+        *,
+        blend: str = "values",
+        fill: Fill = None,
+        p: float = 1.0,
+        per: str = "clip",
+    ) -> None:
+        super().__init__(p, per)
+        self.alpha = arguments.positive("alpha", alpha)
+        self.beta = arguments.positive("beta", beta)
+        self.labels = arguments.choice("labels", labels, ("soft", "hard"))
+        self.blend = arguments.choice("blend", blend, ("values", "energies"))
+        self.fill = check_fill(fill)
+
+    def draw(self, batch: Batch, dice: Dice) -> Blend:
+        partners, chosen = dice.partners(batch.groups)
+        b = dice.beta(self.alpha, self.beta)
+        hard = self.labels == "hard"
+        weights = torch.where(chosen, 0.3 + 0.4 * b if hard else b.maximum(1 - b), 1.0)
+        return Blend(chosen, partners, weights, hard, self.blend == "energies", self.fill)
+
+
+class MixStyle(Augmentation):
+    """Blends each band's mean and deviation over time with another clip's. Labels stay.
+
+    Args:
+        alpha: b ~ Beta(alpha, alpha) gives the clip's own statistics the weight max(b, 1 - b).
+        eps: added to the variance.
+    """
+
+    def __init__(
+        self, alpha: float = 0.4, eps: float = 1e-6, *, p: float = 1.0, per: str = "clip"
+    ) -> None:
+        super().__init__(p, per)
+        self.alpha = arguments.positive("alpha", alpha)
+        self.eps = arguments.positive("eps", eps)
+
+    def draw(self, batch: Batch, dice: Dice) -> BandRestyle:
+        partners, chosen = dice.partners(batch.groups)
+        b = dice.beta(self.alpha, self.alpha)
+        return BandRestyle(chosen, partners, torch.where(chosen, b.maximum(1 - b), 1.0), self.eps)

@@ -1,0 +1,174 @@
+"""Where each position along time or frequency comes from.
+
+A map is drawn in shares of the valid length. It turns into positions only when it meets a
+stream, in whole-number arithmetic, so that all rates agree exactly wherever they can.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+SILENT = -1  # the source of a position that has none
+_CUBIC = -0.75  # the coefficient of torch's bicubic kernel
+
+
+class Axis(NamedTuple):
+    """The signal's extent: `size` positions, of which each clip's first `valid` (B, 1) count."""
+
+    size: int
+    valid: Tensor
+
+    def valid_at(self, size: int) -> Tensor:
+        return -(-self.valid * size // self.size)
+
+    def positions(self, size: int) -> Tensor:
+        return torch.arange(size, device=self.valid.device)
+
+
+class Tap(NamedTuple):
+    """One term of a weighted sum: source positions (B, size), and weights or None for 1."""
+
+    sources: Tensor
+    weights: Tensor | None = None
+
+
+class AxisMap(ABC):
+    @property
+    @abstractmethod
+    def uncovers(self) -> bool:
+        """Whether a source can be SILENT."""
+
+    @abstractmethod
+    def sources(self, axis: Axis, size: int) -> Tensor:
+        """(B, size): the nearest source of each valid position of a stream of that size."""
+
+    def taps(self, axis: Axis, dtype: torch.dtype) -> list[Tap]:
+        """How the signal itself is read."""
+        return [Tap(self.sources(axis, axis.size))]
+
+
+@dataclass(frozen=True, eq=False)
+class Roll(AxisMap):
+    """A circular shift by `shift` (B,) of the valid length, in whole steps of 1 / `grid`."""
+
+    shift: Tensor
+    grid: int
+
+    @property
+    def uncovers(self) -> bool:
+        return False
+
+    def sources(self, axis: Axis, size: int) -> Tensor:
+        return (axis.positions(size) - self.distance(axis, size)) % axis.valid_at(size).clamp(min=1)
+
+    def distance(self, axis: Axis, size: int) -> Tensor:
+        """(B, 1): how many of its own positions a stream of that size moves."""
+        steps = (self.shift[:, None] * axis.valid * (self.grid / axis.size)).round().long()
+        signal_distance = _nearest(steps * axis.size, self.grid) % axis.valid.clamp(min=1)
+        # A stream whose last valid frame is partly padding wraps that much later than the
+        # signal. Half of the excess goes to each side of the seam.
+        excess = axis.valid_at(size) * axis.size - axis.valid * size
+        distance = _nearest(2 * signal_distance * size + excess, 2 * axis.size)
+        if size % self.grid:
+            return distance
+        ends_on_grid = axis.valid * self.grid % axis.size == 0
+        return torch.where(ends_on_grid, steps * (size // self.grid), distance)
+
+
+@dataclass(frozen=True, eq=False)
+class Erase(AxisMap):
+    """Silence over `width` (B,) of the valid length, in whole steps of 1 / `grid`.
+
+    `place` (B,) runs from 0, at the start, to 1, where the span ends with the clip.
+    """
+
+    width: Tensor
+    place: Tensor
+    grid: int
+
+    @property
+    def uncovers(self) -> bool:
+        return True
+
+    def sources(self, axis: Axis, size: int) -> Tensor:
+        start, end = self.span(axis, size)
+        positions = axis.positions(size)
+        return torch.where((positions >= start) & (positions < end), SILENT, positions)
+
+    def span(self, axis: Axis, size: int) -> tuple[Tensor, Tensor]:
+        """(B, 1) twice: the first silent position in a stream of that size, and the next heard."""
+        steps, share = axis.valid_at(self.grid), self.width[:, None]
+        # A short span must not round to nothing, unless one step is the whole clip.
+        width = (share * steps).round().long().maximum(((share > 0) & (steps > 1)).long())
+        first = _placed(self.place, room=steps - width)
+        valid = axis.valid_at(size)
+        start, end = (
+            torch.where(step == steps, valid, _nearest(step * size, self.grid).minimum(valid))
+            for step in (first, first + width)
+        )
+        return start, end
+
+
+@dataclass(frozen=True, eq=False)
+class Window(AxisMap):
+    """A window of `width` (B,) times the valid length, resized to it with aligned corners.
+
+    It is cut at `place` (B,), from 0 to 1, out of a silent canvas of `canvas` times the valid
+    length, with the clip in the middle.
+    """
+
+    width: Tensor
+    place: Tensor
+    canvas: float
+
+    @property
+    def uncovers(self) -> bool:
+        return self.canvas > 1
+
+    def bounds(self, axis: Axis) -> tuple[Tensor, Tensor]:
+        """(B, 1) twice: the window's first position in the signal, and its size."""
+        canvas = (axis.valid * self.canvas).long().maximum(axis.valid)
+        width = (self.width[:, None] * axis.valid).long().minimum(canvas).clamp(min=1)
+        return _placed(self.place, room=canvas - width) - (canvas - axis.valid) // 2, width
+
+    def sources(self, axis: Axis, size: int) -> Tensor:
+        start, width = self.bounds(axis)
+        # Times are in units of 1 / (2 * size) signal frames.
+        onsets = axis.positions(size) * axis.size
+        middles = onsets + (onsets + axis.size).minimum(axis.valid * size)
+        stretched = (middles - size) * (width - 1) // (axis.valid - 1).clamp(min=1)
+        times = (2 * start + 1) * size + stretched
+        if not self.uncovers:
+            times = times.minimum(2 * size * axis.valid - 1).clamp(min=0)
+        inside = (times >= 0) & (times < 2 * size * axis.valid)
+        return torch.where(inside, times // (2 * axis.size), SILENT)
+
+    def taps(self, axis: Axis, dtype: torch.dtype) -> list[Tap]:
+        start, width = self.bounds(axis)
+        gaps = (axis.valid - 1).clamp(min=1)
+        scaled = axis.positions(axis.size) * (width - 1)
+        below, fraction = scaled // gaps, (scaled % gaps).to(dtype) / gaps
+        taps = []
+        for step in (-1, 0, 1, 2):
+            sources = start + (below + step).clamp(min=0).minimum(width - 1)
+            sources = torch.where((sources >= 0) & (sources < axis.valid), sources, SILENT)
+            taps.append(Tap(sources, _cubic((fraction - step).abs(), near=step in (0, 1))))
+        return taps
+
+
+def _nearest(numerator: Tensor, denominator: int) -> Tensor:
+    return (2 * numerator + denominator) // (2 * denominator)
+
+
+def _placed(place: Tensor, room: Tensor) -> Tensor:
+    """One of 0 ... `room`, each equally likely for a uniform `place`."""
+    return (place[:, None] * (room + 1)).long().minimum(room)
+
+
+def _cubic(distance: Tensor, near: bool) -> Tensor:
+    if near:
+        return ((_CUBIC + 2) * distance - (_CUBIC + 3)) * distance**2 + 1
+    return _CUBIC * (distance - 1) * (distance - 2) ** 2

@@ -1,0 +1,115 @@
+"""Mixing each clip with a partner."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sed_aug.batch import Batch, Kind
+from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.planes import (
+    padded_with,
+    per_clip,
+    signal_planes,
+    widened,
+    with_signal,
+    written,
+)
+from sed_aug.primitives.silence import Fill, fill_values, silence_scale
+from sed_aug.scale import NEPERS_PER_DB, Scale
+
+
+@dataclass(frozen=True, eq=False)
+class Blend(Primitive):
+    """Makes each clip `weights` (B,) of itself and the rest of clip `partners` (B,).
+
+    Args:
+        union: labels take the larger of the two values instead.
+        energy: the signals' energies are blended, not their values.
+        fill: what the shorter clip holds past its end.
+    """
+
+    partners: Tensor
+    weights: Tensor
+    union: bool = False
+    energy: bool = False
+    fill: Fill = None
+
+    @property
+    def moves_labels(self) -> bool:
+        return True
+
+    def check(self, batch: Batch) -> None:
+        if self.energy:
+            batch.require_decibels("Blending energies")
+        if self.needs_fill(batch):
+            silence_scale(batch, self.fill)
+
+    def run(self, batch: Batch) -> Batch:
+        planes = signal_planes(batch)
+        if self.needs_fill(batch):
+            planes = padded_with(batch, planes, fill_values(batch, planes, self.fill))
+        if self.energy:
+            planes = self._mixed_energies(planes, batch.require_decibels("Blending energies"))
+        else:
+            planes = self._mixed(planes)
+        return with_signal(self.move_streams(batch), self.mixed_clips(batch), planes)
+
+    def needs_fill(self, batch: Batch) -> bool:
+        if batch.lengths is None:
+            return False
+        fill_is_known = batch.features is None or batch.scale is not None or self.fill is not None
+        return fill_is_known or bool((batch.lengths != batch.lengths[0]).any())
+
+    def mixed_clips(self, batch: Batch) -> Tensor:
+        """(B,): the chosen clips, less those where either side has no valid frame."""
+        heard = batch.valid_frames() > 0
+        return self.chosen & heard & heard[self.partners]
+
+    def move_streams(self, batch: Batch) -> Batch:
+        """Everything but the signal: lengths, scale, labels and embeddings."""
+        chosen = self.mixed_clips(batch)
+        mixed = batch
+        if batch.lengths is not None:
+            own = batch.valid_frames()
+            lengths = torch.where(chosen, own.maximum(own[self.partners]), own)
+            mixed = batch.updated({"lengths": lengths.to(batch.lengths)})
+
+        def mixed_rows(rows: Tensor, union: bool = False) -> Tensor:
+            rows = self._mixable(rows.to(chosen.device), union)
+            new = self._mixed(rows, union).to(rows.dtype)
+            return torch.where(per_clip(chosen, rows), new, rows)
+
+        values: dict[str, Tensor | Scale] = {}
+        for kind, union in (Kind.FRAME_LABELS, self.union), (Kind.EMBEDDINGS, False):
+            for name, stream in batch.streams(kind).items():
+                stream = self._mixable(stream, union)
+                new = self._mixed(padded_with(batch, stream, stream.new_zeros(())), union)
+                values[name] = written(mixed, chosen, new, stream)
+        for name, stream in batch.streams(Kind.CLIP_LABELS).items():
+            values[name] = mixed_rows(stream, self.union)
+        if isinstance(batch.scale, Scale) and not self.energy:
+            # A decibel more in both clips moves the mix by the blend of their slopes.
+            values["scale"] = batch.scale.map_tensors(mixed_rows)
+        return mixed.updated(values)
+
+    def _mixable(self, stream: Tensor, union: bool) -> Tensor:
+        return stream if union or stream.is_floating_point() else stream.float()
+
+    def _mixed(self, values: Tensor, union: bool = False) -> Tensor:
+        if union:
+            return values.maximum(values[self.partners])
+        values = widened(values)
+        return values[self.partners].lerp(values, per_clip(self.weights.to(values.dtype), values))
+
+    def _mixed_energies(self, planes: Tensor, scale: Scale) -> Tensor:
+        weights = per_clip(self.weights.to(planes.dtype), planes)
+        if scale == "power":
+            return self._mixed(planes)
+        if scale == "amplitude":
+            power = self._mixed(planes.square())
+            # The root has no finite gradient at zero.
+            return torch.where(power > 0, torch.where(power > 0, power, 1.0).sqrt(), 0.0)
+        log_power = scale.to_db(planes) * NEPERS_PER_DB
+        own, other = log_power + weights.log(), log_power[self.partners] + (-weights).log1p()
+        return scale.from_db(torch.logaddexp(own, other) / NEPERS_PER_DB)

@@ -1,0 +1,49 @@
+"""Taking streams into the form that primitives compute on, and back."""
+
+import torch
+from torch import Tensor
+
+from sed_aug.batch import Batch
+
+
+def widened(values: Tensor) -> Tensor:
+    """`values` in float32, or in float64 if they are already."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
+def along_time(mask: Tensor, like: Tensor) -> Tensor:
+    """(B, T) shaped to broadcast against `like` (B, ..., T)."""
+    return mask.reshape(len(mask), *(1,) * (like.ndim - 2), -1)
+
+
+def per_clip(values: Tensor, like: Tensor) -> Tensor:
+    """(B,) shaped to broadcast against `like` (B, ...)."""
+    return values.reshape(-1, *(1,) * (like.ndim - 1))
+
+
+def padded_with(batch: Batch, stream: Tensor, value: Tensor | float) -> Tensor:
+    """`stream` (B, ..., T) with `value` in place of its padding, which may hold anything."""
+    if batch.lengths is None:
+        return stream
+    return torch.where(along_time(batch.valid_mask(stream.shape[-1]), stream), stream, value)
+
+
+def signal_planes(batch: Batch) -> Tensor:
+    """The signal as (B, C, F, T), widened, with zeros for padding. A waveform is one band."""
+    signal = widened(batch.signal)
+    bands = 1 if batch.features is None else signal.shape[-2]
+    return padded_with(batch, signal.reshape(batch.clips, -1, bands, batch.frames), 0.0)
+
+
+def written(batch: Batch, chosen: Tensor, new: Tensor, old: Tensor) -> Tensor:
+    """`new` at the valid frames of the chosen clips, and `old` bit for bit everywhere else."""
+    new = new.reshape(old.shape)
+    if new.dtype != old.dtype:
+        largest = torch.finfo(old.dtype).max
+        new = new.clamp(-largest, largest).to(old.dtype)
+    changed = batch.valid_mask(old.shape[-1]) & chosen[:, None]
+    return torch.where(along_time(changed, old), new, old)
+
+
+def with_signal(batch: Batch, chosen: Tensor, planes: Tensor) -> Batch:
+    return batch.updated({batch.signal_name: written(batch, chosen, planes, batch.signal)})
