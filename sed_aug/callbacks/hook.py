@@ -1,0 +1,100 @@
+"""Changing the batch that `training_step` receives, which Lightning has no hook for."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+STATE_VERSION = 1
+
+
+class BatchCallback(Callback, ABC):
+    """A callback that replaces each training batch, once it is on the device.
+
+    All such callbacks of a Trainer share one wrapper around its strategy's `batch_to_device`,
+    and one seed. The seed is torch's at the start of the fit, and is kept in checkpoints.
+    """
+
+    def __init__(self) -> None:
+        self._seed: int | None = None
+
+    @abstractmethod
+    def change(self, batch: Any, rng: np.random.Generator) -> Any:
+        """A changed batch, leaving `batch` itself as it is."""
+
+    @property
+    def state_key(self) -> str:
+        return "sed_aug"
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if stage == "fit":
+            self._seed = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if "dataloader_iter" in inspect.signature(pl_module.training_step).parameters:
+            raise ValueError(
+                f"{type(self).__name__} cannot reach the batches of a training_step that takes "
+                "dataloader_iter: call the augmentation inside that step instead"
+            )
+        if self._seed is None:
+            # Only the first rank's seed reaches a checkpoint, so all ranks must build on it.
+            self._seed = trainer.strategy.broadcast(torch.initial_seed())
+        if not isinstance(trainer.strategy.batch_to_device, _Wrapper):
+            vars(trainer.strategy)["batch_to_device"] = _Wrapper(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        _unwrap(trainer)
+
+    def on_exception(
+        self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
+    ) -> None:
+        _unwrap(trainer)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        # Not `state_dict`: Lightning refuses two callbacks that have one under the same key.
+        if self._seed is not None:
+            checkpoint["callbacks"][self.state_key] = {"version": STATE_VERSION, "seed": self._seed}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["version"] > STATE_VERSION:
+            raise ValueError(
+                f"the checkpoint's augmentation state has version {state_dict['version']}, "
+                f"but this sed_aug reads up to {STATE_VERSION}: upgrade it"
+            )
+        self._seed = state_dict["seed"]
+
+
+class _Wrapper:
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer = trainer
+        self.to_device = trainer.strategy.batch_to_device
+        self.wraps_a_patch = "batch_to_device" in vars(trainer.strategy)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trainer = self.trainer
+        batch = self.to_device(*args, **kwargs)
+        if not trainer.training or batch is None:
+            return batch
+        # Not global_step, which stands still while gradients accumulate.
+        batch_index = trainer.fit_loop.epoch_loop.batch_idx + 1
+        moment = (trainer.global_rank, trainer.current_epoch, batch_index)
+        callbacks = [each for each in vars(trainer)["callbacks"] if isinstance(each, BatchCallback)]
+        for position, callback in enumerate(callbacks):
+            seeds = np.random.SeedSequence(callback._seed, spawn_key=(*moment, position))
+            batch = callback.change(batch, np.random.default_rng(seeds))
+        return batch
+
+
+def _unwrap(trainer: Trainer) -> None:
+    wrapper = trainer.strategy.batch_to_device
+    if isinstance(wrapper, _Wrapper):
+        del vars(trainer.strategy)["batch_to_device"]
+        if wrapper.wraps_a_patch:
+            vars(trainer.strategy)["batch_to_device"] = wrapper.to_device
