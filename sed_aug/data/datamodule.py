@@ -1,0 +1,108 @@
+"""The LightningDataModule."""
+
+import copy
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from lightning.pytorch import LightningDataModule
+from torch.utils.data import DataLoader
+
+from sed_aug import arguments
+from sed_aug.data.corpus import Clip, Corpus
+from sed_aug.data.dataset import ClipDataset, Example, collate, padded_to
+from sed_aug.data.synthetic import synthetic_scenes
+from sed_aug.features import LogMel
+
+
+class SEDDataModule(LightningDataModule):
+    """Batches of padded log-mels with their labels, named as the callbacks expect.
+
+    A batch is a dict of `features` (B, F, T), `scale`, `lengths` (B,), `strong`
+    (B, K, T / label_pool), `weak` (B, K) and `clip_ids`.
+
+    Args:
+        corpus: the clips; by default `synthetic_scenes()`.
+        front_end: by default the "desed" preset.
+        label_pool: feature frames in a label frame, which is the model's pooling in time.
+        features_on: "workers" computes them clip by clip in the DataLoader, "device" batched
+            on the training device.
+        keep_in_memory: prepare every clip once, and not again in each epoch.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus | None = None,
+        front_end: LogMel | None = None,
+        *,
+        label_pool: int = 4,
+        batch_size: int = 16,
+        num_workers: int = 0,
+        features_on: str = "workers",
+        keep_in_memory: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(corpus, Corpus | None):
+            raise TypeError(f"corpus must be a Corpus, as from labelled_recordings, got {corpus!r}")
+        self.corpus = corpus or synthetic_scenes()
+        self.front_end = front_end or LogMel.preset("desed")
+        self.label_pool = arguments.integer("label_pool", label_pool, low=1)
+        self.batch_size = arguments.integer("batch_size", batch_size, low=1)
+        self.num_workers = arguments.integer("num_workers", num_workers, low=0)
+        self.features_on = arguments.choice("features_on", features_on, ("workers", "device"))
+        self.keep_in_memory = keep_in_memory
+        # Apart from the one that workers use, which must stay on the CPU.
+        self._device_front_end = copy.deepcopy(self.front_end)
+        self._datasets: dict[str, ClipDataset | list[Example]] = {}
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.corpus.classes
+
+    @property
+    def label_seconds(self) -> float:
+        """The duration of a label frame."""
+        return self.label_pool * self.front_end.hop_length / self.front_end.sample_rate
+
+    def clips(self, split: str) -> Sequence[Clip]:
+        if split not in self.corpus.splits:
+            raise ValueError(f"the data has no {split} split, only {list(self.corpus.splits)}")
+        return self.corpus.splits[split]
+
+    def train_dataloader(self) -> DataLoader[Example]:
+        return self._loader("train")
+
+    def val_dataloader(self) -> DataLoader[Example] | list[DataLoader[Example]]:
+        return self._loader("val") if "val" in self.corpus.splits else []
+
+    def test_dataloader(self) -> DataLoader[Example]:
+        return self._loader("test")
+
+    def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
+        if "waveform" not in batch:
+            return batch
+        batch = dict(batch)
+        waveform = batch.pop("waveform")
+        front_end = self._device_front_end.to(waveform.device)
+        features, batch["lengths"] = front_end(waveform, batch["lengths"])
+        frames = batch["strong"].shape[-1] * self.label_pool
+        return {"features": padded_to(features, frames).to(waveform.dtype), **batch}
+
+    def _loader(self, split: str) -> DataLoader[Example]:
+        if split not in self._datasets:
+            as_waveforms = self.features_on == "device"
+            dataset = ClipDataset(
+                self.clips(split), self.classes, self.front_end, self.label_pool, as_waveforms
+            )
+            examples = map(dataset.__getitem__, range(len(dataset)))
+            self._datasets[split] = list(examples) if self.keep_in_memory else dataset
+        return DataLoader(
+            self._datasets[split],  # type: ignore[arg-type]
+            self.batch_size,
+            shuffle=split == "train",
+            num_workers=self.num_workers,
+            persistent_workers=self.num_workers > 0,
+            pin_memory=self.trainer is not None
+            and self.trainer.strategy.root_device.type == "cuda",
+            collate_fn=partial(collate, label_pool=self.label_pool, scale=self.front_end.scale),
+        )

@@ -1,0 +1,101 @@
+"""Scenes from folders of isolated events and backgrounds."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+
+from sed_aug import arguments
+from sed_aug.data.corpus import Corpus, raise_problems
+from sed_aug.data.scenes import SceneMixer, Sounds
+from sed_aug.features import AUDIO_SUFFIXES, audio_info, load_audio
+
+# Formats that people record in and that cannot be read: an error, not a file to pass over.
+_OTHER_AUDIO_SUFFIXES = {".aac", ".m4a", ".mp4", ".webm", ".wma"}
+_TRIM_FRAME, _TRIM_HOP = 512, 128
+
+
+@dataclass(frozen=True)
+class FileSound:
+    """`duration` seconds of a file, from `start` on."""
+
+    path: Path
+    start: float
+    duration: float
+
+    def part(self, start: float, duration: float, sample_rate: int) -> Tensor:
+        samples = max(round(min(duration, self.duration - start) * sample_rate), 1)
+        return load_audio(self.path, sample_rate, samples, start=self.start + start)
+
+
+def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any) -> Corpus:
+    """Scenes from `root`/events/SPLIT/CLASS/ and `root`/backgrounds/SPLIT/.
+
+    Args:
+        trim_db: cut off each event's start and end where they are this far below its peak.
+            Otherwise the whole file counts as the event.
+        mixing: the arguments of `SceneMixer`.
+    """
+    mixer = SceneMixer(**mixing)
+    trim_db = None if trim_db is None else arguments.positive("trim_db", trim_db)
+    problems: list[str] = []
+    sounds: dict[str, Sounds] = {}
+    classes: list[str] = []
+    for split in mixer.scenes:
+        parent = Path(root, "events", split)
+        folders = [path for path in _visible(parent, "*") if path.is_dir()]
+        if not folders:
+            raise ValueError(f"{parent} should hold a folder of recordings for each class")
+        classes = classes or [folder.name for folder in folders]
+        problems += [
+            f"{folder} is an unknown class; the classes are {', '.join(classes)}"
+            for folder in folders
+            if folder.name not in classes
+        ]
+        problems += [
+            f"{path} is in no class's folder" for path in _visible(parent, "*") if _is_audio(path)
+        ]
+        events = {folder.name: _sounds_in(folder, trim_db, problems) for folder in folders}
+        sounds[split] = Sounds(events, _sounds_in(Path(root, "backgrounds", split), None, problems))
+    raise_problems(problems)
+    return mixer.corpus(classes, sounds)
+
+
+def _visible(folder: Path, pattern: str) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.glob(pattern)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def _is_audio(path: Path) -> bool:
+    return path.suffix.lower() in {*AUDIO_SUFFIXES, *_OTHER_AUDIO_SUFFIXES} and not path.is_dir()
+
+
+def _sounds_in(folder: Path, trim_db: float | None, problems: list[str]) -> list[FileSound]:
+    paths = [path for path in _visible(folder, "**/*") if _is_audio(path)]
+    if not paths:
+        problems.append(f"{folder} holds no audio file")
+    sounds = []
+    for path in paths:
+        try:
+            sounds.append(_sound(path, trim_db))
+        except (OSError, ValueError) as error:
+            problems.append(str(error))
+    return sounds
+
+
+def _sound(path: Path, trim_db: float | None) -> FileSound:
+    samples, rate = load_audio(path, target_rate=None), audio_info(path).sample_rate
+    if not samples.any():
+        raise ValueError(f"{path} is silent, so no SNR can be set with it")
+    first, end = 0, len(samples)
+    if trim_db is not None:
+        import librosa
+
+        _, (first, end) = librosa.effects.trim(
+            samples.numpy(), top_db=trim_db, frame_length=_TRIM_FRAME, hop_length=_TRIM_HOP
+        )
+    return FileSound(path, float(first / rate), float((end - first) / rate))

@@ -1,0 +1,128 @@
+"""Mixing isolated events into scenes whose labels are exact."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sed_aug import arguments
+from sed_aug.data.corpus import SPLITS, Clip, Corpus
+from sed_aug.events import Event
+
+_SILENT_RMS = 1e-5  # a stretch of digital silence has no level to set an SNR against
+
+
+class Sound(Protocol):
+    """An event or a background, of which a scene may need only a part."""
+
+    @property
+    def duration(self) -> float:
+        """In seconds."""
+
+    def part(self, start: float, duration: float, sample_rate: int) -> Tensor:
+        """Mono float32 samples from `start` on, for `duration` or to the end, in seconds."""
+
+
+class Sounds(NamedTuple):
+    """What one split's scenes are made of: isolated events by class, and backgrounds."""
+
+    events: Mapping[str, Sequence[Sound]]
+    backgrounds: Sequence[Sound]
+
+
+class Placement(NamedTuple):
+    sound: Sound
+    event: Event
+    snr_db: float
+
+
+@dataclass(frozen=True)
+class Scene:
+    duration: float
+    background: Sound
+    background_start: float
+    placements: tuple[Placement, ...]
+
+    def load(self, sample_rate: int) -> Tensor:
+        samples = round(self.duration * sample_rate)
+        background = self.background.part(self.background_start, self.duration, sample_rate)
+        scene = background[torch.arange(samples) % len(background)]
+        level = _rms(scene)
+        for sound, event, snr_db in self.placements:
+            first = round(event.onset * sample_rate)
+            signal = sound.part(0.0, event.offset - event.onset, sample_rate)[: samples - first]
+            scene[first : first + len(signal)] += signal * (
+                10 ** (snr_db / 20) * level / _rms(signal)
+            )
+        return scene
+
+
+class SceneMixer:
+    """Places events of different classes on a background, at drawn times and SNRs.
+
+    A scene depends on `seed`, its split and its number, and on no other random state.
+
+    Args:
+        scenes: how many there are in "train", "val" and "test".
+        duration: of a scene, in seconds. Longer events are cut, shorter backgrounds looped.
+        events_per_scene: the fewest and the most, at most one for each class.
+        snr_db: the lowest and highest ratio of an event's RMS to the background's.
+    """
+
+    def __init__(
+        self,
+        scenes: Mapping[str, int] | None = None,
+        duration: float = 5.12,
+        events_per_scene: tuple[int, int] = (1, 3),
+        snr_db: tuple[float, float] = (0, 15),
+        seed: int = 0,
+    ) -> None:
+        counts = {"train": 300, "val": 100, "test": 300} if scenes is None else scenes
+        if not isinstance(counts, Mapping):
+            raise TypeError(f"scenes must map splits to counts, got {scenes!r}")
+        self.scenes = {
+            arguments.choice("a split", split, SPLITS): count
+            for split, count in counts.items()
+            if arguments.integer(f"scenes.{split}", count, low=0)
+        }
+        self.duration = arguments.positive("duration", duration)
+        self.events_per_scene = arguments.integer_interval("events_per_scene", events_per_scene, 0)
+        self.snr_db = arguments.interval("snr_db", snr_db)
+        self.seed = arguments.integer("seed", seed, low=0)
+
+    def corpus(self, classes: Sequence[str], sounds: Mapping[str, Sounds]) -> Corpus:
+        """All scenes, each split from its own `sounds`."""
+        splits = {
+            split: [self.clip(sounds[split], split, number) for number in range(count)]
+            for split, count in self.scenes.items()
+        }
+        return Corpus(classes, splits)
+
+    def clip(self, sounds: Sounds, split: str, number: int) -> Clip:
+        labels = sorted(sounds.events)
+        fewest, most = self.events_per_scene
+        if fewest > len(labels):
+            raise ValueError(
+                f"events_per_scene asks for {fewest} different classes, "
+                f"but {split} has {len(labels)}"
+            )
+        rng = np.random.default_rng([self.seed, SPLITS.index(split), number])
+        background = sounds.backgrounds[rng.integers(len(sounds.backgrounds))]
+        start = rng.uniform(0, max(background.duration - self.duration, 0))
+        count = rng.integers(fewest, min(most, len(labels)), endpoint=True)
+        placements = []
+        for label in (labels[index] for index in rng.choice(len(labels), count, replace=False)):
+            sound = sounds.events[label][rng.integers(len(sounds.events[label]))]
+            length = min(sound.duration, self.duration)
+            onset = rng.uniform(0, self.duration - length)
+            event = Event(onset, onset + length, label)
+            placements.append(Placement(sound, event, rng.uniform(*self.snr_db)))
+        scene = Scene(self.duration, background, start, tuple(placements))
+        return Clip(f"{split}_{number:05d}", scene, tuple(sorted(p.event for p in placements)))
+
+
+def _rms(signal: Tensor) -> Tensor:
+    return signal.square().mean().sqrt().clamp(min=_SILENT_RMS)
