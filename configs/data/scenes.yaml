@@ -1,0 +1,14 @@
+# Scenes mixed from root/events/SPLIT/CLASS/ and root/backgrounds/SPLIT/.
+_target_: sed_aug.data.folder_scenes
+root: ???
+trim_db: null
+scenes: {train: 300, val: 100, test: 300}
+duration: 5.12
+events_per_scene: [1, 3]
+snr_db: [0, 15]
+seed: 0
+
+batch_size: 16
+num_workers: 0
+features_on: workers
+keep_in_memory: false

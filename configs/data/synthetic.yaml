@@ -1,0 +1,13 @@
+# Scenes of sounds that the package generates.
+_target_: sed_aug.data.synthetic_scenes
+sounds_per_class: 30
+scenes: {train: 300, val: 100, test: 300}
+duration: 5.12
+events_per_scene: [1, 3]
+snr_db: [0, 15]
+seed: 0
+
+batch_size: 16
+num_workers: 0
+features_on: workers
+keep_in_memory: true

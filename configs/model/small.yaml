@@ -1,0 +1,11 @@
+# A CRNN for CPUs.
+_target_: sed_aug.training.crnn.CRNN
+channels: [16, 32, 64, 64]
+time_pools: [2, 2, 1, 1]
+band_pools: [2, 2, 2, 2]
+gated: false
+recurrent: lstm
+hidden: 64
+layers: 1
+conv_dropout: 0.0
+dropout: 0.2

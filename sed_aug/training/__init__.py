@@ -1,0 +1,1 @@
+"""The detector, and the training run that `recipes/train_sed.py` starts."""

@@ -1,0 +1,55 @@
+"""Teaches Hydra that `aug=a+b` means the files `aug/a.yaml` and `aug/b.yaml`, in that order."""
+
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.object_type import ObjectType
+from hydra.core.plugins import Plugins
+from hydra.errors import ConfigCompositionException
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from omegaconf import OmegaConf
+
+_GROUP = "aug/"
+
+
+class ChainSource(ConfigSource):
+    """Answers `aug/a+b` with a defaults list, so that Hydra itself finds and merges the files."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "augchain"
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return False
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.startswith(_GROUP) and "+" in config_path
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        chain = config_path.removeprefix(_GROUP).removesuffix(".yaml")
+        names = [name.strip() for name in chain.split("+")]
+        if "" in names:
+            raise ConfigCompositionException(f"aug={chain} has a + with no name beside it")
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise ConfigCompositionException(
+                f"aug={chain} names {repeated[0]} twice. A name is one step: for a second, "
+                "copy its file under another name and key"
+            )
+        config = OmegaConf.create({"defaults": [*names, "_self_"]})
+        return ConfigResult(self.provider, self.full_path(), config, header={"package": None})
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return []
+
+
+class ChainSearchPath(SearchPathPlugin):
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        search_path.append("sed_aug", f"{ChainSource.scheme()}://")
+
+
+def register_chains() -> None:
+    """Call before Hydra composes a config."""
+    Plugins.instance().register(ChainSource)
+    Plugins.instance().register(ChainSearchPath)

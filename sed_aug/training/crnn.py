@@ -1,0 +1,143 @@
+"""A convolutional recurrent network with frame outputs and attention pooling."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from sed_aug import arguments
+
+_RECURRENT = {"gru": nn.GRU, "lstm": nn.LSTM}
+_INITIAL_LOGIT = -3.0  # events are rare, and learning that first would take epochs
+
+
+class CRNN(nn.Module):
+    """A clip's outputs do not depend on padding, in training or in evaluation.
+
+    Args:
+        channels, time_pools, band_pools: of each convolution block.
+        gated: gate each block and pool by the mean, as the DCASE baseline does; otherwise
+            ReLU and the maximum.
+        recurrent, hidden, layers: "gru" or "lstm", its units in each direction, and its depth.
+        conv_dropout, dropout: after each block, and before the outputs.
+    """
+
+    def __init__(
+        self,
+        n_mels: int,
+        n_classes: int,
+        channels: Sequence[int] = (16, 32, 64, 64),
+        time_pools: Sequence[int] = (2, 2, 1, 1),
+        band_pools: Sequence[int] = (2, 2, 2, 2),
+        gated: bool = False,
+        recurrent: str = "lstm",
+        hidden: int = 64,
+        layers: int = 1,
+        conv_dropout: float = 0.0,
+        dropout: float = 0.2,
+    ) -> None:
+        super().__init__()
+        if not len(channels) == len(time_pools) == len(band_pools):
+            raise ValueError(
+                "channels, time_pools and band_pools must be equally long, "
+                f"got {len(channels)}, {len(time_pools)} and {len(band_pools)}"
+            )
+        self.time_pool = math.prod(time_pools)
+        self.input_norm = nn.BatchNorm2d(1)
+        self.blocks = nn.ModuleList(
+            _ConvBlock(inputs, outputs, (time_pool, band_pool), gated, conv_dropout)
+            for inputs, outputs, time_pool, band_pool in zip(
+                (1, *channels[:-1]), channels, time_pools, band_pools, strict=True
+            )
+        )
+        cell = _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
+        width = channels[-1] * math.ceil(n_mels / math.prod(band_pools))
+        self.recurrent = nn.ModuleList(
+            _BothWays(cell, 2 * hidden if layer else width, hidden)
+            for layer in range(arguments.integer("layers", layers, low=1))
+        )
+        self.dropout = nn.Dropout(dropout)
+        self.frame_head = nn.Linear(2 * hidden, n_classes)
+        nn.init.constant_(self.frame_head.bias, _INITIAL_LOGIT)
+        self.attention_head = nn.Linear(2 * hidden, n_classes)
+
+    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """From (B, F, T): frame logits (B, K, ceil(T / time_pool)) and clip scores (B, K)."""
+        frames = math.ceil(features.shape[-1] / self.time_pool)
+        lengths = lengths.clamp(min=1).cpu()
+        # (B, C, T, F) with channels last keeps each frame together in memory.
+        x = features[..., : int(lengths.max())].transpose(1, 2)[:, None]
+        x = _on_valid_frames(self.input_norm, x, lengths)
+        for block in self.blocks:
+            x, lengths = block(x, lengths)
+        x, lengths = x.permute(0, 2, 3, 1).flatten(2), lengths.to(x.device)
+        for layer in self.recurrent:
+            x = layer(x, lengths)
+        x = self.dropout(x)
+        logits = self.frame_head(x).transpose(1, 2).float()
+        padding = torch.arange(x.shape[1], device=x.device) >= lengths[:, None, None]
+        attention = self.attention_head(x).transpose(1, 2).float().masked_fill(padding, -math.inf)
+        clip_scores = (logits.sigmoid() * attention.softmax(-1)).sum(-1)
+        return nn.functional.pad(logits, (0, frames - x.shape[1])), clip_scores
+
+
+class _ConvBlock(nn.Module):
+    def __init__(
+        self, inputs: int, outputs: int, pool: tuple[int, int], gated: bool, dropout: float
+    ) -> None:
+        super().__init__()
+        self.time_pool = pool[0]
+        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        self.conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.per_frame = nn.Sequential(
+            nn.BatchNorm2d(outputs),
+            _Gate(outputs) if gated else nn.ReLU(inplace=True),
+            nn.Dropout(dropout),
+        )
+        # Either way, zeros past a clip's end give the same as no frames there.
+        mean = nn.AvgPool2d(pool, ceil_mode=True, divisor_override=math.prod(pool))
+        self.pool = mean if gated else nn.MaxPool2d(pool, ceil_mode=True)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        x = _on_valid_frames(self.per_frame, self.conv(x), lengths)
+        return self.pool(x), -(-lengths // self.time_pool)
+
+
+class _Gate(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.linear = nn.Conv2d(channels, channels, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.linear(x) * x.sigmoid()
+
+
+class _BothWays(nn.Module):
+    """A bidirectional layer that starts backwards from each clip's own end.
+
+    Packed sequences do the same, but miss the fused CPU kernels.
+    """
+
+    def __init__(self, cell: type[nn.GRU | nn.LSTM], inputs: int, hidden: int) -> None:
+        super().__init__()
+        self.forwards = cell(inputs, hidden, batch_first=True)
+        self.backwards = cell(inputs, hidden, batch_first=True)
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        frames = torch.arange(x.shape[1], device=x.device)
+        reverse = ((lengths[:, None] - 1 - frames) % x.shape[1])[..., None]
+        backwards = self.backwards(x.take_along_dim(reverse, 1))[0].take_along_dim(reverse, 1)
+        return torch.cat([self.forwards(x)[0], backwards], -1)
+
+
+def _on_valid_frames(layer: nn.Module, x: Tensor, lengths: Tensor) -> Tensor:
+    """`layer` on the valid frames of (B, C, T, F), and zeros elsewhere."""
+    valid = torch.arange(x.shape[2]) < lengths[:, None]
+    if valid.all():
+        return layer(x)
+    rows = valid.flatten().nonzero()[:, 0].to(x.device)
+    frames = x.permute(0, 2, 3, 1).flatten(0, 1)
+    result = layer(frames.index_select(0, rows)[None].permute(0, 3, 1, 2))[0].permute(1, 2, 0)
+    padded = result.new_zeros(frames.shape).index_copy(0, rows, result)
+    return padded.unflatten(0, valid.shape).permute(0, 3, 1, 2)

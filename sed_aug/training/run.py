@@ -1,0 +1,129 @@
+"""One training run, from a composed config to its folder of results."""
+
+import json
+import logging
+import warnings
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from hydra.utils import instantiate
+from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
+from omegaconf import DictConfig, OmegaConf
+
+from sed_aug import arguments
+from sed_aug.augment import Compose
+from sed_aug.callbacks import AugmentCallback
+from sed_aug.data import SEDDataModule
+from sed_aug.data.corpus import SPLITS
+from sed_aug.training.detector import Detector
+from sed_aug.training.progress import EpochProgressBar
+from sed_aug.training.scoring import Scorer
+
+RESULTS_VERSION = 1
+METRIC_TITLES = {
+    "psds1": "PSDS1",
+    "psds2": "PSDS2",
+    "event_f1": "event F1",
+    "segment_f1": "segment F1",
+}
+_LOADER_KEYS = ("batch_size", "num_workers", "features_on", "keep_in_memory")
+
+log = logging.getLogger("sed_aug")
+
+
+class Run:
+    """Building one checks all settings and data; `train_and_test` does the work."""
+
+    def __init__(self, config: DictConfig) -> None:
+        settings = cast(
+            dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        )
+        _quieten_lightning()
+        self.folder = Path(HydraConfig.get().runtime.output_dir)
+        self.monitor = arguments.choice("monitor", settings["monitor"], METRIC_TITLES)
+        seed_everything(arguments.integer("seed", settings["seed"], 0), workers=True, verbose=False)
+        chain = Compose(_built(step) for step in settings.get("aug", {}).values())
+        self.checkpoint = ModelCheckpoint(
+            self.folder, "best", f"val/{self.monitor}", mode="max", enable_version_counter=False
+        )
+        self.trainer = self._trainer(settings["trainer"], [AugmentCallback(chain), self.checkpoint])
+
+        front_end = _built(settings["features"])
+        source = dict(settings["data"])
+        loader = {key: source.pop(key) for key in _LOADER_KEYS if key in source}
+        corpus = _built(source)
+        network = _built(settings["model"], n_mels=front_end.n_mels, n_classes=len(corpus.classes))
+        self.data = SEDDataModule(corpus, front_end, label_pool=network.time_pool, **loader)
+        self.sizes = {split: len(self.data.clips(split)) for split in SPLITS}
+        scorer = Scorer(corpus.classes, self.data.label_seconds, **settings["scoring"])
+        self.detector = Detector(network, scorer, settings, **settings["optim"])
+
+    def train_and_test(self) -> float:
+        """Returns the best validation score, which is what a sweeper should maximise."""
+        trainer = self.trainer
+        if trainer.is_global_zero:
+            sizes = ", ".join(f"{count} {split}" for split, count in self.sizes.items())
+            chain = "+".join(self.detector.settings.get("aug", {})) or "none"
+            log.info("%s clips, %d classes, aug=%s", sizes, len(self.data.classes), chain)
+            OmegaConf.save(self.detector.settings, self.folder / "config.yaml")
+        with warnings.catch_warnings():
+            # Advice that does not apply: clips are counted once, and logs are by epoch.
+            for message in (
+                "many workers",
+                "DistributedSampler",
+                "exists and is not empty",
+                "LeafSpec",
+            ):
+                warnings.filterwarnings("ignore", f".*{message}")
+            trainer.fit(self.detector, self.data)
+            best = self.checkpoint.best_model_path or None
+            [validation] = trainer.validate(self.detector, self.data, best, verbose=False)
+            [test] = trainer.test(self.detector, self.data, best, verbose=False)
+        scores = {name: test[f"test/{name}"] for name in METRIC_TITLES}
+        val_scores = {name: validation[f"val/{name}"] for name in METRIC_TITLES}
+        if trainer.is_global_zero:
+            results = {"version": RESULTS_VERSION, **scores, "validation": val_scores}
+            (self.folder / "metrics.json").write_text(json.dumps(results, indent=2) + "\n")
+            log.info("Results are in %s\n%s", self.folder, _table(val_scores, scores))
+        return val_scores[self.monitor]
+
+    def _trainer(self, settings: dict[str, Any], callbacks: list[Callback]) -> Trainer:
+        if settings.get("enable_progress_bar", True):
+            callbacks = [*callbacks, EpochProgressBar()]
+        logger = CSVLogger(self.folder, name="logs", version="")
+        trainer = Trainer(
+            **{"default_root_dir": self.folder, "logger": logger, **settings}, callbacks=callbacks
+        )
+        relaunches = isinstance(trainer.strategy.launcher, _SubprocessScriptLauncher)
+        if relaunches and HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise ValueError(
+                "DDP starts its ranks by running the command again, which would repeat the whole "
+                "sweep: use trainer.strategy=ddp_spawn with --multirun"
+            )
+        return trainer
+
+
+def _quieten_lightning() -> None:
+    """Keeps its warnings, once each, and drops its notices."""
+    for name in "lightning", "lightning.pytorch", "lightning.fabric":
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.WARNING)
+        logger.handlers.clear()
+        logger.propagate = True
+
+
+def _built(node: dict[str, Any], **extra: Any) -> Any:
+    return instantiate(node, _convert_="all", **extra)
+
+
+def _table(validation: dict[str, float], test: dict[str, float]) -> str:
+    rows = [
+        f"{title:<12}{validation[name]:>12.3f}{test[name]:>8.3f}"
+        for name, title in METRIC_TITLES.items()
+    ]
+    return "\n".join([f"{'':<12}{'validation':>12}{'test':>8}", *rows])
