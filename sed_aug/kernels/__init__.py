@@ -1,0 +1,1 @@
+"""What every numba and CUDA kernel needs: compiling, threads and launching."""
