@@ -1,0 +1,175 @@
+"""The blur of a batch of tensors: checks the input and hands it to a back end."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from sed_aug import arguments
+from sed_aug.kernels import cuda
+from sed_aug.vision import cuda_backend, torch_backend
+from sed_aug.vision.lens import Lens
+
+BACKENDS = ("auto", "torch", "numba", "cupy")
+IMAGE_TYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
+TAP_SPACING = 0.0005  # between taps at full blur, as a share of the shorter side
+LARGEST_AREA, LARGEST_RADIUS = 2**30, 1e6  # keep indices and offsets within int32
+LARGEST_FLOAT32_LIGHTNESS = 16  # above it, float32 cannot hold the darkest uint8 level raised
+OVERSHOOT = 0.5  # float colours this far outside [0, 1] are clipped; beyond, the scale is wrong
+
+
+def blur_images(
+    images: Tensor,
+    depth: Tensor | None = None,
+    num_samples: int = 32,
+    lightness_factor: float = 10,
+    depth_factor: float = 2,
+    focal_plane: float | Tensor | None = None,
+    *,
+    radius: float | Tensor | None = None,
+    strength: float | Tensor = 1.0,
+    relative_focus: bool = False,
+    backend: str | None = "auto",
+) -> Tensor:
+    """`Bokeh` as a function, whose `focal_plane`, `radius` and `strength` may be (B,) tensors.
+
+    `strength` multiplies the radius; an image with strength 0 comes back bit for bit.
+    With `relative_focus`, a focal plane of 0 is the lowest finite value of each map and 1 its
+    highest. Nothing is read back from a GPU, so the values of tensors on one are not checked.
+    """
+    batch = _image_batch(images)
+    maps = None if depth is None else _depth_batch(depth, batch)
+    num_samples = arguments.integer("num_samples", num_samples, 1)
+    lightness_factor = arguments.positive("lightness_factor", lightness_factor)
+    wide = batch.dtype == torch.float64 or lightness_factor > LARGEST_FLOAT32_LIGHTNESS
+    lens = Lens(
+        num_samples=num_samples,
+        lightness_factor=lightness_factor,
+        depth_factor=arguments.positive("depth_factor", depth_factor),
+        radius=_radii(radius, strength, num_samples, batch),
+        focal_plane=(
+            None
+            if focal_plane is None
+            else _for_each_image(_checked("focal_plane", focal_plane, batch), batch)
+        ),
+        relative_focus=bool(relative_focus),
+        precision=_widest_float(batch) if wide else torch.float32,
+    )
+    inputs = (batch, maps, lens.focal_plane)
+    needs_gradient = (
+        torch.is_grad_enabled()
+        and batch.is_floating_point()
+        and any(tensor is not None and tensor.requires_grad for tensor in inputs)
+    )
+    backend = _choose_backend(backend, batch.device, needs_gradient)
+
+    if batch.numel() == 0:
+        return images.clone()
+    if backend == "torch":
+        out = torch_backend.blur(batch, maps, lens)
+    else:
+        from_kernel = cuda_backend.blur if backend == "cupy" else _blur_with_numba
+        if torch.compiler.is_compiling():  # Tracing would turn the kernels' arguments into tensors.
+            from_kernel = torch.compiler.disable(from_kernel)
+        out = from_kernel(batch.detach(), None if maps is None else maps.detach(), lens)
+    return out if images.ndim == 4 else out[0]
+
+
+def _blur_with_numba(images: Tensor, depth: Tensor | None, lens: Lens) -> Tensor:
+    from sed_aug.vision import numba_backend  # numba is slow to import
+
+    return numba_backend.blur(images, depth, lens)
+
+
+def _choose_backend(backend: str | None, device: torch.device, needs_gradient: bool) -> str:
+    backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
+    if backend == "auto":
+        if needs_gradient:
+            return "torch"
+        if device.type == "cpu":
+            return "numba"
+        return "cupy" if device.type == "cuda" and cuda.cupy_is_usable() else "torch"
+    if backend == "torch":
+        return backend
+    wanted = "cpu" if backend == "numba" else "cuda"
+    if device.type != wanted:
+        hint = f"; {cuda.INSTALL_HINT}" if backend == "cupy" else ""
+        raise ValueError(f"backend {backend!r} needs images on {wanted}, got {device}{hint}")
+    if needs_gradient:
+        raise ValueError(f"backend must be 'torch' or 'auto' for gradients, got {backend!r}")
+    if backend == "cupy":
+        cuda.require_cupy()
+    return backend
+
+
+def _image_batch(images: Tensor) -> Tensor:
+    if not isinstance(images, Tensor):
+        raise TypeError(f"images must be a tensor, got {type(images).__name__}")
+    if images.dtype not in IMAGE_TYPES:
+        raise TypeError(f"images must be uint8 or floating point, got {images.dtype}")
+    if images.ndim not in (3, 4):
+        raise ValueError(f"images must be (B, C, H, W) or (C, H, W), got {tuple(images.shape)}")
+    if (area := images.shape[-2] * images.shape[-1]) > LARGEST_AREA:
+        raise ValueError(f"images must have at most {LARGEST_AREA} pixels each, got {area}")
+    if images.is_floating_point() and images.is_cpu and images.numel():
+        low, high = images.detach().amin().item(), images.detach().amax().item()
+        if not -OVERSHOOT <= low <= high <= 1 + OVERSHOOT:
+            raise ValueError(f"float images must lie in [0, 1], got values from {low} to {high}")
+    return images if images.ndim == 4 else images[None]
+
+
+def _depth_batch(depth: Tensor, images: Tensor) -> Tensor:
+    """(B, H, W), or (1, H, W) where all images share the map."""
+    if not isinstance(depth, Tensor):
+        raise TypeError(f"depth must be a tensor or None, got {type(depth).__name__}")
+    if depth.is_complex():
+        raise TypeError(f"depth must be real, got {depth.dtype}")
+    count, _, height, width = images.shape
+    shapes = ((height, width), (count, height, width), (count, 1, height, width))
+    if depth.shape not in shapes:
+        raise ValueError(
+            f"depth must be {shapes[0]}, {shapes[1]} or {shapes[2]} to match the images, "
+            f"got {tuple(depth.shape)}"
+        )
+    if depth.device != images.device:
+        raise ValueError(f"depth must be on {images.device} like the images, got {depth.device}")
+    return depth.reshape(1 if depth.ndim == 2 else count, height, width)
+
+
+def _radii(
+    radius: float | Tensor | None, strength: float | Tensor, num_samples: int, images: Tensor
+) -> Tensor:
+    if radius is None:
+        radius = TAP_SPACING * (num_samples // 2) * min(images.shape[2:])
+    radii = _checked("radius", radius, images, 0) * _checked("strength", strength, images, 0)
+    if num_samples == 1:
+        radii = 0.0
+    if isinstance(radii, Tensor):
+        return _for_each_image(radii.detach().nan_to_num(0).clamp(0, LARGEST_RADIUS), images)
+    return _for_each_image(min(radii, LARGEST_RADIUS), images)
+
+
+def _checked(
+    name: str, value: float | Tensor, images: Tensor, low: float = -math.inf
+) -> float | Tensor:
+    if not isinstance(value, Tensor):
+        return arguments.number(name, value, low)
+    if value.shape not in ((), (len(images),)):
+        raise ValueError(
+            f"{name} must be a number or of shape ({len(images)},), got {tuple(value.shape)}"
+        )
+    if value.is_cpu:
+        for item in value.reshape(-1).tolist():
+            arguments.number(name, item, low)
+    # Only a copy to a device may go without waiting: the CPU would read one back too early.
+    return value.to(images.device, _widest_float(images), non_blocking=not images.is_cpu)
+
+
+def _for_each_image(value: float | Tensor, images: Tensor) -> Tensor:
+    if isinstance(value, Tensor):
+        return value.expand(len(images)).contiguous()
+    return images.new_full((len(images),), value, dtype=_widest_float(images))
+
+
+def _widest_float(images: Tensor) -> torch.dtype:
+    return torch.float32 if images.is_mps else torch.float64

@@ -1,0 +1,113 @@
+"""Depth-guided lens blur with hexagonal highlights, as a module and for numpy images."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sed_aug import arguments
+from sed_aug.vision.blur import BACKENDS, blur_images
+
+
+class Bokeh(nn.Module):
+    """Blurs images as a lens would: the largest depth value, or `focal_plane`, stays sharp.
+
+    Args:
+        num_samples: taps in each of the three passes. Without `radius`, more taps blur wider.
+        lightness_factor: the power that colours are averaged at; larger makes highlights bloom.
+        depth_factor: the power that depths are raised to.
+        focal_plane: the depth value to keep sharp.
+        radius: pixels to the farthest tap. By default 0.8% of the shorter side, for 32 taps.
+        backend: "torch", "numba", "cupy", or "auto" to go by the device and need for gradients.
+    """
+
+    def __init__(
+        self,
+        num_samples: int = 32,
+        lightness_factor: float = 10,
+        depth_factor: float = 2,
+        focal_plane: float | None = None,
+        *,
+        radius: float | None = None,
+        backend: str | None = "auto",
+    ) -> None:
+        super().__init__()
+        self.num_samples = arguments.integer("num_samples", num_samples, 1)
+        self.lightness_factor = arguments.positive("lightness_factor", lightness_factor)
+        self.depth_factor = arguments.positive("depth_factor", depth_factor)
+        self.focal_plane = (
+            None if focal_plane is None else arguments.number("focal_plane", focal_plane)
+        )
+        self.radius = None if radius is None else arguments.number("radius", radius, 0)
+        self.backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
+
+    def forward(self, images: Tensor, depth: Tensor | None = None) -> Tensor:
+        """Returns the shape and dtype of `images`.
+
+        Args:
+            images: (B, C, H, W) or (C, H, W); uint8, or float in [0, 1].
+            depth: (B, H, W), (B, 1, H, W) or (H, W), larger being nearer. None blurs evenly.
+        """
+        return blur_images(
+            images,
+            depth,
+            self.num_samples,
+            self.lightness_factor,
+            self.depth_factor,
+            self.focal_plane,
+            radius=self.radius,
+            backend=self.backend,
+        )
+
+    def extra_repr(self) -> str:
+        names = "num_samples", "lightness_factor", "depth_factor", "focal_plane", "radius"
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in (*names, "backend"))
+
+
+def bokeh_blur(
+    img: np.ndarray,
+    depth: np.ndarray | None = None,
+    num_samples: int = 32,
+    lightness_factor: float = 10,
+    depth_factor: float = 2,
+    focal_plane: float | None = None,
+    use_cuda: bool = False,
+    *,
+    radius: float | None = None,
+    backend: str | None = "auto",
+) -> np.ndarray:
+    """`Bokeh` for one (H, W, C) or (H, W) array and its (H, W) map; `use_cuda` takes the GPU."""
+    image = _as_tensor("img", img)
+    if image.ndim not in (2, 3):
+        raise ValueError(f"img must be (H, W, C) or (H, W), got {img.shape}")
+    depth_map = None
+    if depth is not None:
+        depth_map = _as_tensor("depth", depth)
+        if depth.shape not in (img.shape[:2], (*img.shape[:2], 1)):
+            raise ValueError(f"depth must be {img.shape[:2]} like img, got {depth.shape}")
+        depth_map = depth_map.view(img.shape[:2])
+    if use_cuda:
+        if not torch.cuda.is_available():
+            raise ValueError("use_cuda=True needs a CUDA device, and torch finds none")
+        image = image.cuda()
+        depth_map = None if depth_map is None else depth_map.cuda()
+    out = blur_images(
+        torch.atleast_3d(image).permute(2, 0, 1),
+        depth_map,
+        num_samples,
+        lightness_factor,
+        depth_factor,
+        focal_plane,
+        radius=radius,
+        backend=backend,
+    )
+    return out.permute(1, 2, 0).reshape(img.shape).contiguous().cpu().numpy()
+
+
+def _as_tensor(name: str, array: np.ndarray) -> Tensor:
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"{name} must be a numpy array, got {type(array).__name__}")
+    if array.dtype.kind not in "buif":
+        raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
+    # torch takes no negative strides or foreign byte order, and warns of read-only memory.
+    native = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
+    return torch.from_numpy(native.reshape(-1).reshape(array.shape))

@@ -1,0 +1,41 @@
+"""The checked settings of one call, and the constants that the back ends share.
+
+A last bit of difference in a blur size can move a tap onto a highlight. So that they agree, all
+back ends work out blur sizes (0 to 1) and tap distances in float64, round both to float32, and
+take an offset as the rounded float32 product of the two.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+DIRECTIONS = ((0.0, 1.0), (math.sqrt(3) / 2, -0.5), (-math.sqrt(3) / 2, -0.5))
+# Less than these is rounding noise: of a blur size, and of the span of a map scaled to [-1, 1].
+SMALLEST_BLUR = 1e-9
+SMALLEST_SPAN = 1e-12
+# How many of its ranges a focal plane may lie outside a map before the map is lost in rounding.
+FARTHEST_FOCUS = 1e6
+
+
+@dataclass(frozen=True)
+class Lens:
+    num_samples: int
+    lightness_factor: float
+    depth_factor: float
+    radius: Tensor  # (B,): pixels from the centre to the farthest tap, at full blur
+    focal_plane: Tensor | None  # (B,)
+    relative_focus: bool
+    precision: torch.dtype  # of the raised colours
+
+    @property
+    def gain(self) -> float:
+        """Applied before colours are raised, so that they use the exponents above 0 as well."""
+        headroom = 960 if self.precision == torch.float64 else 96
+        return 2.0 ** min(8.0, headroom / self.lightness_factor)
+
+    @property
+    def darkest(self) -> float:
+        """A raised colour below this has underflowed, and the pixel keeps its value instead."""
+        return 2.0 ** (-900 if self.precision == torch.float64 else -100)
