@@ -23,6 +23,7 @@ def execute(batch: Batch, params: Params) -> Batch:
 
 
 def _moved(value: Any, device: torch.device) -> Any:
-    if dataclasses.is_dataclass(value):
-        return type(value)(**{name: _moved(part, device) for name, part in vars(value).items()})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = {name: _moved(part, device) for name, part in vars(value).items()}
+        return dataclasses.replace(value, **parts)
     return value.to(device) if isinstance(value, torch.Tensor) else value

@@ -136,3 +136,14 @@ def test_real_files_in_less_common_formats(real_data):
         # soundfile alone cannot read the last samples of a FLAC file that states no length.
         start, _ = soundfile.read(path, frames=min(info.samples, 300000), always_2d=True)
         assert_allclose(audio[:300000], start.mean(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac"])
+def test_start_skips_that_many_seconds(tmp_path, suffix):
+    path = tmp_path / f"ramp.{suffix}"
+    soundfile.write(path, np.linspace(-1, 1, 8000), 8000)
+    whole = load_audio(path, None)
+    assert torch.equal(load_audio(path, None, 100, start=0.25), whole[2000:2100])
+    assert torch.equal(load_audio(path, None, start=0.5), whole[4000:])
+    with pytest.raises(ValueError, match=r"start is 1 s, but .* ends at 1\.0 s"):
+        load_audio(path, start=1)

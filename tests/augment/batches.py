@@ -1,0 +1,111 @@
+"""Seeded batches, and the augmentations that the contract is checked on."""
+
+import math
+
+import numpy as np
+import torch
+
+import sed_aug
+from sed_aug import Augmentation, Batch, Compose, Scale
+from sed_aug.batch import Kind
+
+EXPORTED = [
+    value
+    for value in map(vars(sed_aug).get, sed_aug.__all__)
+    if isinstance(value, type) and Augmentation in value.__mro__[1:] and value is not Compose
+]
+VARIANTS = {
+    "hard Mixup": lambda **kw: sed_aug.Mixup(labels="hard", **kw),
+    "energy Mixup": lambda **kw: sed_aug.Mixup(2, 2, blend="energies", **kw),
+    "step FilterAugment": lambda **kw: sed_aug.FilterAugment(kind="step", **kw),
+    "frequency warp": lambda **kw: sed_aug.RandomResizeCrop((1, 1), time_scale=(1, 1), **kw),
+}
+SINGLES = {cls.__name__: cls for cls in EXPORTED} | VARIANTS
+CHAINS = {
+    "chain": lambda **kw: Compose([cls() for cls in EXPORTED], **kw),
+    "reversed chain": lambda **kw: Compose([cls() for cls in reversed(EXPORTED)], **kw),
+}
+MAKERS = SINGLES | CHAINS
+
+# feature, label and embedding frames
+RATES = [(64, 16, 32), (40, 40, 40), (126, 31, 99), (101, 25, 50), (20, 40, 10), (1, 1, 1)]
+DTYPES = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
+FROM_DB = {
+    "amplitude": lambda db: 10 ** (db / 20),
+    "power": lambda db: 10 ** (db / 10),
+    "db": lambda db: db,
+    "ln": lambda db: db * math.log(10) / 10,
+    "whisper": lambda db: db / 40 + 1,
+}
+
+
+def rng(seed=0):
+    return np.random.default_rng(seed)
+
+
+def random_batch(seed, clips=None, dtype=None, padding=0.0):
+    """A batch whose shapes, rates, lengths, scale and dtypes all follow from the seed."""
+    dice = rng(seed)
+
+    def pick(options):
+        return options[dice.integers(len(options))]
+
+    def uniform(*shape):
+        return torch.from_numpy(dice.random(shape))
+
+    clips = clips or pick([1, 2, 3, 6])
+    frames, label_frames, embedding_frames = RATES[seed % len(RATES)]
+    dtype = dtype or pick(DTYPES)
+    db = 50 * uniform(clips, *pick([(), (1,), (2,)]), pick([2, 5, 24]), frames) - 35
+    scale = pick([*FROM_DB, Scale(0.5, 3.0), Scale(uniform(clips) + 0.5, uniform(clips))])
+    features = FROM_DB[scale](db) if isinstance(scale, str) else scale.from_db(db)
+    strong = uniform(clips, 3, label_frames) < 0.3
+    label_dtype = pick([dtype, torch.float32, torch.bool, torch.int64])
+    batch = Batch(
+        features=features.to(dtype),
+        scale=scale,
+        lengths=pick([None, *[torch.from_numpy(dice.integers(1, frames + 1, clips))] * 2]),
+        strong=strong.to(label_dtype),
+        pseudo_strong=uniform(clips, 3, label_frames).to(dtype),
+        embeddings=(uniform(clips, 4, embedding_frames) - 0.5).to(dtype),
+        weak=strong.any(-1).to(label_dtype),
+        extra_strong={"teacher": uniform(clips, 2, 2 * label_frames).float()},
+        extra_weak={"tags": uniform(clips, 5).float()},
+    )
+    return with_padding(batch, padding)
+
+
+def tensors(batch):
+    named = {batch.signal_name: batch.signal, **batch.streams(*Kind)}
+    return named if batch.lengths is None else named | {"lengths": batch.lengths}
+
+
+def timed_streams(batch):
+    return {batch.signal_name: batch.signal, **batch.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS)}
+
+
+def valid(batch, stream):
+    """A mask of `stream`'s shape, worked out apart from Batch's own."""
+    mask = torch.ones(stream.shape, dtype=torch.bool)
+    for clip, length in enumerate([] if batch.lengths is None else batch.lengths.tolist()):
+        mask[clip, ..., math.ceil(length * stream.shape[-1] / batch.frames) :] = False
+    return mask
+
+
+def with_padding(batch, value):
+    def padded(stream):
+        filler = value if stream.is_floating_point() else int(value != 0)
+        return stream.masked_fill(~valid(batch, stream), filler)
+
+    return batch.updated({name: padded(stream) for name, stream in timed_streams(batch).items()})
+
+
+def assert_same(one, other, **tolerances):
+    tolerances = tolerances or {"rtol": 0, "atol": 0}
+    torch.testing.assert_close(tensors(one), tensors(other), equal_nan=True, **tolerances)
+
+
+def changed_clips(before, after):
+    old, new = tensors(before), tensors(after)
+    differs = [(old[n].double() != new[n].double()).reshape(before.clips, -1).any(1) for n in old]
+    return torch.stack(differs).any(0)

@@ -1,0 +1,312 @@
+"""What holds for every exported augmentation, and for chains of them."""
+
+import itertools
+import math
+import pickle
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import sed_aug
+from sed_aug import Batch, Compose
+from sed_aug.batch import Kind
+from sed_aug.primitives import Blend
+from sed_aug.primitives.base import flatten
+from tests.augment.batches import (
+    EXPORTED,
+    FROM_DB,
+    MAKERS,
+    SINGLES,
+    assert_same,
+    changed_clips,
+    random_batch,
+    rng,
+    tensors,
+    timed_streams,
+    valid,
+    with_padding,
+)
+
+SEEDS = range(24)
+
+
+@pytest.fixture(params=MAKERS)
+def make(request):
+    return MAKERS[request.param]
+
+
+def mixes(params):
+    return any(isinstance(step, Blend) and step.chosen.any() for step in flatten(params))
+
+
+def test_the_suite_finds_the_exported_augmentations():
+    assert {sed_aug.Mixup, sed_aug.FrameShift, sed_aug.RandomResizeCrop} < set(EXPORTED)
+
+
+def test_inputs_are_never_changed(make):
+    for seed in SEEDS:
+        batch = random_batch(seed)
+        assert make()(batch, rng(seed)) is not batch
+        assert_same(batch, random_batch(seed))
+        assert batch.scale == random_batch(seed).scale
+
+
+def test_shapes_and_dtypes_are_kept(make):
+    for seed in SEEDS:
+        batch, aug = random_batch(seed), make()
+        params = aug.sample(batch, rng(seed))
+        after = tensors(aug.transform(batch, params))
+        for name, before in tensors(batch).items():
+            assert after[name].shape == before.shape
+            if after[name].dtype != before.dtype:
+                assert mixes(params)
+                assert not before.is_floating_point()
+                assert after[name].dtype == torch.float32
+
+
+def test_results_are_finite_and_in_range(make):
+    for seed in SEEDS:
+        batch, aug = random_batch(seed), make()
+        params = aug.sample(batch, rng(seed))
+        out = aug.transform(batch, params)
+        assert all(stream.isfinite().all() for stream in tensors(out).values())
+        for labels in out.streams(Kind.FRAME_LABELS, Kind.CLIP_LABELS).values():
+            assert ((labels >= 0) & (labels <= 1)).all()
+        assert mixes(params) or set(out.strong.float().unique().tolist()) <= {0, 1}
+        assert out.scale.is_log or (out.features >= 0).all()
+
+
+def test_a_weak_label_goes_only_with_its_last_frame(make):
+    for seed in SEEDS:
+        batch, aug = random_batch(seed), make()
+        batch = batch.replace(weak=torch.ones_like(batch.weak))
+        params = aug.sample(batch, rng(seed))
+        out = aug.transform(batch, params)
+        if not mixes(params):
+            had, has = ((b.strong.bool() & valid(b, b.strong)).any(-1) for b in (batch, out))
+            assert torch.equal(out.weak == 0, had & ~has)
+
+
+def longest_disagreement(one, other, end):
+    """In shares of the padded duration, between two on/off tracks at their own rates."""
+    times = (torch.arange(20000) + 0.5) / 20000
+    times = times[times < end]
+    differs = one[(times * len(one)).long()] != other[(times * len(other)).long()]
+    runs = [len(list(run)) for on, run in itertools.groupby(differs.tolist()) if on]
+    return (max(runs, default=0) - 1) / 20000
+
+
+@pytest.mark.parametrize("name", SINGLES)
+@pytest.mark.parametrize("rates", [(400, 100, 200), (626, 156, 496), (1001, 250, 496)])
+@pytest.mark.parametrize("ragged", [False, True])
+def test_every_stream_follows_the_features(name, rates, ragged):
+    frames, dice = rates[0], rng(1)
+    lengths = torch.from_numpy(dice.integers(frames * 0.7, frames, 12)) if ragged else None
+    # Edges on the half-way point lie on the grid of every even rate; the clips differ by level.
+    loud = torch.arange(12) % 2 == 0
+
+    def track(size):
+        return ((torch.arange(size) + 0.5 < size / 2) == loud[:, None]).float()[:, None]
+
+    batch = Batch(
+        features=track(frames).expand(-1, 8, -1),
+        scale="power",
+        lengths=lengths,
+        strong=track(rates[1]),
+        pseudo_strong=track(rates[1]),
+        embeddings=track(rates[2]),
+    )
+    out = SINGLES[name]()(batch, rng(2))
+    for clip in range(12):
+        end = 1 if lengths is None else out.lengths[clip] / frames
+        level = out.features[clip].amax(0)
+        # Resampling blurs an edge, which then lies at half the height.
+        heard = level > (0.5 if "Resize" in name else 0)
+        for stream in out.strong, out.pseudo_strong, out.embeddings:
+            error = longest_disagreement(heard, stream[clip, 0] > 0, end)
+            assert error <= 1 / stream.shape[-1]
+
+
+def test_a_clip_that_is_not_chosen_comes_back_bit_for_bit(make):
+    for seed in SEEDS:
+        batch, aug = random_batch(seed, clips=8), make(p=0.5)
+        params = aug.sample(batch, rng(seed))
+        chosen = torch.stack([step.chosen for step in flatten(params)]).any(0)
+        assert not changed_clips(batch, aug.transform(batch, params))[~chosen].any()
+        assert_same(make(p=0)(batch, rng(seed)), batch)
+
+
+def test_p_is_each_clips_chance(make):
+    batch = Batch(torch.from_numpy(rng().normal(size=(2000, 12, 40))), "db")
+    always, sometimes = (changed_clips(batch, make(p=p)(batch, rng())).float() for p in (1, 0.3))
+    assert always.mean() > 0.85
+    assert sometimes.mean() / always.mean() == pytest.approx(0.3, abs=0.04)
+
+
+def test_per_batch_makes_one_draw(make):
+    clip = torch.from_numpy(rng().normal(size=(1, 24, 40)))
+    batch = Batch(torch.cat([clip, clip + 1] * 3), "db", groups=[0, 0, 1, 1, 2, 2])
+    outs = [make(p=0.5, per="batch")(batch, rng(seed)).features for seed in range(12)]
+    for out in outs:
+        torch.testing.assert_close(out[:4], out[2:])
+    assert 0 < sum(torch.equal(out, batch.features) for out in outs) < 12
+    each = make()(batch, rng(3)).features
+    assert not torch.allclose(each[:4], each[2:])
+
+
+@pytest.mark.parametrize("filler", [math.nan, 1e4])
+def test_padding_is_neither_read_nor_written(make, filler):
+    for seed in SEEDS:
+        clean, dirty = random_batch(seed), random_batch(seed, padding=filler)
+        out = make()(dirty, rng(seed))
+        assert_same(with_padding(out, 0), make()(clean, rng(seed)))
+        for name, stream in timed_streams(out).items():
+            padding, before = ~valid(out, stream), timed_streams(dirty)[name].to(stream.dtype)
+            torch.testing.assert_close(stream[padding], before[padding], equal_nan=True)
+
+
+def test_more_padding_changes_nothing(make):
+    batch = random_batch(0, clips=6, dtype=torch.float64).replace(lengths=[64, 40, 33, 7, 1, 52])
+    longer = batch.updated({n: torch.cat([s, s], -1) for n, s in timed_streams(batch).items()})
+    out, longer_out = make()(batch, rng()), make()(longer, rng())
+    halves = {n: s[..., : s.shape[-1] // 2] for n, s in timed_streams(longer_out).items()}
+    assert_same(longer_out.updated(halves), out, rtol=1e-9, atol=1e-9)
+
+
+def test_the_log_scales_agree(make):
+    db = torch.from_numpy(rng().normal(-20, 10, (4, 16, 32)))
+    expected = make()(Batch(db, "db", lengths=[32, 20, 9, 30]), rng()).features
+    for name in "ln", "whisper":
+        out = make()(Batch(FROM_DB[name](db), name, lengths=[32, 20, 9, 30]), rng())
+        torch.testing.assert_close(out.features, FROM_DB[name](expected), atol=2e-3, rtol=0)
+
+
+def test_a_missing_scale_is_never_guessed(make):
+    features = torch.from_numpy(rng().random((4, 16, 32)))
+    batch = Batch(features, lengths=[32, 20, 9, 30])
+    results = [make()(batch.replace(scale=name), rng()).features for name in ("db", "power")]
+    if torch.equal(*results):
+        assert torch.equal(make()(batch, rng()).features, results[0])
+    else:
+        for p in 0, 1:
+            with pytest.raises(ValueError, match="'amplitude', 'power', 'db', 'ln', 'whisper'"):
+                make(p=p)(batch)
+
+
+def test_a_draw_repeats_and_touches_no_global_state(make):
+    def global_state():
+        legacy = np.random.get_state()  # noqa: NPY002
+        return pickle.dumps((random.getstate(), legacy, torch.get_rng_state().tolist()))
+
+    batch, aug, before = random_batch(0, clips=6), make(), global_state()
+    out = aug(batch, rng(5))
+    assert global_state() == before
+    params = aug.sample(batch, rng(5))
+    for _ in range(2):
+        assert_same(aug.transform(batch, params), out)
+    assert changed_clips(out, aug(batch, rng(6))).any()
+
+
+def test_without_a_generator_torchs_seed_decides(make):
+    batch, aug = random_batch(0, clips=6), make()
+    torch.manual_seed(1)
+    first, second = aug(batch), aug(batch)
+    torch.manual_seed(1)
+    assert_same(aug(batch), first)
+    assert changed_clips(first, second).any()
+
+
+def test_a_draw_replays_on_other_streams(make):
+    batch, aug = random_batch(2, clips=6), make()
+    params = aug.sample(batch, rng())
+    bare = Batch(batch.features, batch.scale, batch.lengths, pseudo_strong=batch.pseudo_strong)
+    full, replayed = aug.transform(batch, params), aug.transform(bare, params)
+    assert torch.equal(replayed.features, full.features)
+    assert torch.equal(replayed.pseudo_strong, full.pseudo_strong)
+    with pytest.raises(ValueError, match="drawn for 6 clips, but the batch has 2"):
+        aug.transform(random_batch(2, clips=2), params)
+
+
+def test_eval_is_the_identity_and_there_is_no_state(make):
+    batch, aug = random_batch(0, clips=6), make()
+    pickled = pickle.dumps(aug)
+    aug(batch)
+    assert pickle.dumps(aug) == pickled
+    assert not aug.state_dict()
+    assert_same(aug.eval()(batch), batch)
+
+
+@pytest.mark.parametrize("scale", FROM_DB)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_degenerate_clips_give_finite_results_and_gradients(make, scale, dtype):
+    spiky = torch.zeros(3, 2, 200)
+    spiky[0, :, 0], spiky[1, :, ::2], spiky[1, :, 1::2], spiky[2] = 6e4, 6e4, 1e-7, 1
+    cases = torch.ones(1, 2, 1), torch.ones(3, 2, 1), torch.zeros(3, 2, 9), spiky
+    for features, lengths in [*((case, None) for case in cases), (spiky, [0, 200, 1])]:
+        features = features.to(dtype).clone().requires_grad_()
+        labels = torch.ones(len(features), 1, 1)
+        out = make()(Batch(features, scale, lengths, strong=labels), rng())
+        assert out.features.isfinite().all()
+        if dtype == torch.float32:  # the spikes' true gradients are past float16's range
+            assert torch.autograd.grad(out.features.sum(), features)[0].isfinite().all()
+
+
+def test_gradients_reach_the_valid_features(make):
+    for seed in range(5):
+        batch = random_batch(seed, clips=3, dtype=torch.float32, padding=math.nan)
+        batch.features.requires_grad_()
+        out = make()(batch, rng(seed))
+        out.features[valid(out, out.features)].sum().backward()
+        gradient = batch.features.grad
+        assert gradient.isfinite().all()
+        assert gradient.abs().sum() > 0
+        assert not gradient[~valid(batch, gradient)].any()
+
+
+@pytest.mark.parametrize("name", SINGLES)
+def test_half_precision_is_computed_in_float32(name):
+    batch = random_batch(0, clips=6, dtype=torch.bfloat16).replace(scale="db")
+    with torch.autocast("cpu", torch.bfloat16):
+        out = SINGLES[name]()(batch, rng())
+    wide = SINGLES[name]()(batch.replace(features=batch.features.float()), rng())
+    assert torch.equal(out.features, wide.features.bfloat16())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"p": 1.5}, r"p must be at most 1, got 1\.5"),
+        ({"per": "row"}, "'clip', 'batch', got 'row'"),
+    ],
+)
+def test_wrong_arguments_are_named(make, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        make(**arguments)
+
+
+def test_wrong_calls_are_named(make):
+    with pytest.raises(TypeError, match=r"must be a Batch.*got Tensor"):
+        make()(torch.zeros(2, 3, 4))
+    with pytest.raises(TypeError, match=r"rng must be a numpy\.random\.Generator, got int"):
+        make()(random_batch(0), 3)
+
+
+def test_a_chain_equals_its_steps_in_turn():
+    for seed in SEEDS:
+        batch = expected = random_batch(seed)
+        steps = [SINGLES[name](p=0.8) for name in rng(seed).choice(list(SINGLES), 4)]
+        params = Compose(steps).sample(batch, rng(seed))
+        for step, step_params in zip(steps, params, strict=True):
+            expected = step.transform(expected, step_params)
+        assert_same(Compose(steps).transform(batch, params), expected)
+
+
+@pytest.mark.gpu
+def test_cuda_agrees_with_the_cpu(make):
+    for seed in SEEDS:
+        batch = random_batch(seed, dtype=torch.float64)
+        out = make()(batch.to("cuda"), rng(seed))
+        assert all(stream.is_cuda for stream in tensors(out).values())
+        assert_same(out.to("cpu"), make()(batch, rng(seed)), rtol=1e-5, atol=1e-5)

@@ -1,0 +1,146 @@
+import copy
+
+import pytest
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, TimeMaskCallback
+from tests.callbacks.fitting import (
+    Recorder,
+    assert_shifted_together,
+    loader,
+    ramps,
+    received,
+    trainer,
+)
+
+ZEROS = {"features": torch.zeros(2, 24, 4), "scale": "db"}
+
+
+def gains(callbacks=None, **options):
+    """The gain that each step's batch got, which is different for each draw."""
+    seen = received(callbacks or [FilterAugmentCallback()], ZEROS, **options)
+    return [batch["features"][0, 0, 0].item() for batch in seen]
+
+
+def test_callbacks_run_in_order():
+    mask, gain = TimeMaskCallback((1, 1), fill=1), FilterAugmentCallback((3, 3))
+    assert gains([mask, gain]) == [4] * 3
+    assert gains([gain, mask]) == [1] * 3
+
+
+def test_only_training_is_augmented():
+    module = Recorder()
+    fitter = trainer([FilterAugmentCallback((3, 3))], num_sanity_val_steps=1, val_check_interval=1)
+    fitter.fit(module, loader(ZEROS), loader(ZEROS))
+    for run in fitter.validate, fitter.test, fitter.predict:
+        run(module, loader(ZEROS))
+    levels = {
+        stage: {b["features"].mean().item() for b in seen} for stage, seen in module.seen.items()
+    }
+    assert levels == {"train": {3}, "val": {0}, "test": {0}, "predict": {0}}
+
+
+def test_draws_differ_by_epoch_and_batch_under_accumulation_and_repeat_by_seed():
+    drawn = gains(count=4, max_epochs=2, accumulate_grad_batches=2)
+    assert len(set(drawn)) == 8
+    assert gains([Callback(), FilterAugmentCallback()], count=4, max_epochs=2) == drawn
+    assert not set(gains(count=4, max_epochs=2, seed=1)) & set(drawn)
+
+
+def test_two_callbacks_of_one_kind_draw_apart():
+    once, twice = gains(), gains([FilterAugmentCallback(), FilterAugmentCallback()])
+    assert all(both != pytest.approx(2 * first) for first, both in zip(once, twice, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("precision", "dtype"),
+    [("bf16-mixed", torch.float32), ("bf16-true", torch.bfloat16), ("64-true", torch.float64)],
+)
+def test_precision(precision, dtype):
+    callback = FrameShiftCallback(0.3, keys={"features": 0, "strong": 1})
+    features, strong = received([callback], list(ramps()), precision=precision)[0]
+    assert features.dtype == strong.dtype == dtype
+    assert_shifted_together(features, strong)
+
+
+@pytest.mark.gpu
+def test_the_step_gets_its_batch_on_the_gpu():
+    callback = FrameShiftCallback(0.3, keys={"features": 0, "strong": 1})
+    options = {"accelerator": "cuda", "devices": 1, "precision": "16-mixed"}
+    features, strong = received([callback], list(ramps()), **options)[0]
+    assert features.is_cuda
+    assert_shifted_together(features, strong)
+
+
+@pytest.mark.parametrize(
+    ("saving", "name", "steps_done"),
+    [({"every_n_epochs": 1}, "step=4", 4), ({"every_n_train_steps": 2}, "step=6", 6)],
+)
+def test_draws_go_on_after_a_resume_whatever_the_new_seed(tmp_path, saving, name, steps_done):
+    def run(**options):
+        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saving)
+        callbacks = [FilterAugmentCallback(), FilterAugmentCallback(), saver]
+        return gains(callbacks, count=4, max_epochs=3, enable_checkpointing=True, **options)
+
+    whole = run()
+    assert run(seed=99, ckpt_path=tmp_path / f"{name}.ckpt") == whole[steps_done:]
+
+
+def test_checkpoints_have_the_same_model_keys_and_load_safely(tmp_path):
+    def saved(callbacks):
+        fitter = trainer(callbacks)
+        fitter.fit(Recorder(), loader(ZEROS))
+        fitter.save_checkpoint(tmp_path / "last.ckpt")
+        return torch.load(tmp_path / "last.ckpt", weights_only=True)
+
+    torch.manual_seed(7)
+    plain, augmented = saved([]), saved([FilterAugmentCallback()])
+    assert augmented.keys() == plain.keys()
+    assert augmented["state_dict"].keys() == plain["state_dict"].keys()
+    assert augmented["callbacks"] == {"sed_aug": {"version": 1, "seed": 7}}
+
+
+def test_a_newer_state_is_refused():
+    with pytest.raises(ValueError, match="version 2"):
+        FilterAugmentCallback().load_state_dict({"version": 2})
+
+
+@pytest.mark.parametrize("same_trainer", [True, False])
+def test_a_second_fit_after_an_exception_augments_once(same_trainer):
+    callback = FilterAugmentCallback((3, 3))
+    module, fitter = Recorder(fail_at=1), trainer([callback], max_epochs=2)
+    with pytest.raises(RuntimeError, match="planned failure"):
+        fitter.fit(module, loader(ZEROS))
+    assert "batch_to_device" not in vars(fitter.strategy)
+    module.fail_at = None
+    fitter = fitter if same_trainer else trainer([copy.deepcopy(callback)])
+    fitter.fit(module, loader(ZEROS))
+    assert len(module.seen["train"]) > 3
+    assert {batch["features"].mean().item() for batch in module.seen["train"]} == {3}
+    assert "batch_to_device" not in vars(fitter.strategy)
+
+
+def test_a_step_that_fetches_its_own_batches_is_an_error():
+    class Fetcher(Recorder):
+        def training_step(self, dataloader_iter):
+            return self.weight.square()
+
+    with pytest.raises(ValueError, match="dataloader_iter"):
+        trainer([FilterAugmentCallback()]).fit(Fetcher(), loader(ZEROS))
+
+
+class RankRecorder(Recorder):
+    def on_train_end(self):
+        drawn = [batch["features"][0, 0, 0].item() for batch in self.seen["train"]]
+        torch.save(drawn, f"{self.trainer.default_root_dir}/{self.global_rank}.pt")
+
+
+def test_two_ranks_draw_apart(tmp_path):
+    torch.manual_seed(0)
+    options = {"strategy": "ddp_spawn", "devices": 2, "default_root_dir": tmp_path}
+    trainer([FilterAugmentCallback()], **options).fit(RankRecorder(), loader(ZEROS, 6))
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    assert len({*first, *second}) == 6
+    assert first == gains()

@@ -1,0 +1,77 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from sed_aug import Batch, Scale
+
+FEATURES = torch.zeros(2, 8, 10)
+
+
+@pytest.mark.parametrize(
+    ("fields", "error", "message"),
+    [
+        ({"features": None}, ValueError, "either features or a waveform, got neither"),
+        ({"waveform": torch.zeros(2, 9)}, ValueError, "got both"),
+        ({"features": torch.zeros(8, 10)}, ValueError, r"features .* \(B, F, T\).*\(8, 10\)"),
+        ({"features": torch.zeros(2, 8, 0)}, ValueError, "non-empty"),
+        ({"features": FEATURES.long()}, TypeError, "features must be floating point"),
+        ({"features": np.zeros((2, 8, 10))}, TypeError, "features must be a tensor, got ndarray"),
+        ({"strong": torch.zeros(3, 4, 5)}, ValueError, "strong has 3 clips, but features has 2"),
+        ({"weak": torch.zeros(2, 4, 5)}, ValueError, r"weak .* \(B, K\), got \(2, 4, 5\)"),
+        (
+            {"strong": torch.zeros(2, 5, 4), "weak": torch.zeros(2, 4)},
+            ValueError,
+            "weak has 4 classes, but strong has 5",
+        ),
+        ({"extra_weak": {"tags": torch.zeros(1, 4)}}, ValueError, "extra_weak.tags has 1 clips"),
+        ({"extra_weak": torch.zeros(2, 4)}, TypeError, "extra_weak must map names"),
+        ({"embeddings": torch.zeros(2, 4, 5, device="meta")}, ValueError, "on meta, but features"),
+        ({"lengths": [3, 11]}, ValueError, "the 10 frames of features, got 11"),
+        ({"lengths": [-1, 3]}, ValueError, "got -1"),
+        ({"lengths": torch.tensor([0.5, 1])}, TypeError, "lengths must be whole numbers"),
+        ({"groups": [0, 0, 1]}, ValueError, "groups has 3 clips"),
+        ({"scale": "log"}, ValueError, "'amplitude', 'power', 'db', 'ln', 'whisper'.*got 'log'"),
+        ({"scale": Scale([1, 2, 3])}, ValueError, "slope has 3 clips, but features has 2"),
+    ],
+)
+def test_errors_name_the_field_and_both_values(fields, error, message):
+    with pytest.raises(error, match=message):
+        Batch(**{"features": FEATURES, **fields})
+
+
+def test_a_streams_valid_frames_are_rounded_up():
+    batch = Batch(torch.zeros(4, 2, 626), lengths=torch.tensor([626, 313, 5, 0], dtype=torch.int16))
+    assert batch.valid_frames(156).tolist() == [156, 78, 2, 0]
+
+
+def test_moving_a_batch_moves_every_tensor():
+    batch = Batch(FEATURES, Scale([1, 2]), [3, 4], extra_weak={"tags": torch.zeros(2, 1)}).to(
+        "meta"
+    )
+    assert all(t.is_meta for t in (batch.features, batch.scale.slope, batch.extra_weak["tags"]))
+
+
+def test_scales_compare_by_meaning():
+    assert Scale.of("whisper") == "whisper" == Scale(1 / 40, 1)
+    assert Scale.of("power") not in ("amplitude", "db", "pcen", Scale())
+    assert Scale(1, 0) in {"db"}
+
+
+@pytest.mark.parametrize("slope", [0, [1, 0], float("nan"), torch.ones(2, 2)])
+def test_a_scale_needs_a_slope(slope):
+    with pytest.raises(ValueError, match="slope must"):
+        Scale(slope)
+
+
+def test_the_core_imports_none_of_the_heavier_dependencies():
+    blocked = "hydra", "librosa", "pandas", "soundfile", "soxr", "torchaudio", "cupy"
+    program = (
+        f"import lightning, sys; sys.modules.update(dict.fromkeys({blocked}))\n"
+        "import torch, sed_aug, sed_aug.callbacks, sed_aug.ops\n"
+        "print(sed_aug.Mixup()(sed_aug.Batch(torch.ones(2, 2, 2))).features.sum().item())"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout.strip() == "8.0", result.stderr
