@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
@@ -86,7 +87,8 @@ class SEDDataModule(LightningDataModule):
         front_end = self._device_front_end.to(waveform.device)
         features, batch["lengths"] = front_end(waveform, batch["lengths"])
         frames = batch["strong"].shape[-1] * self.label_pool
-        return {"features": padded_to(features, frames).to(waveform.dtype), **batch}
+        valid = torch.arange(frames, device=features.device) < batch["lengths"][:, None, None]
+        return {"features": padded_to(features, frames).where(valid, 0).to(waveform.dtype), **batch}
 
     def _loader(self, split: str) -> DataLoader[Example]:
         if split not in self._datasets:

@@ -110,18 +110,22 @@ class SceneMixer:
                 f"but {split} has {len(labels)}"
             )
         rng = np.random.default_rng([self.seed, SPLITS.index(split), number])
-        background = sounds.backgrounds[rng.integers(len(sounds.backgrounds))]
+        background = _one_of(sounds.backgrounds, rng)
         start = rng.uniform(0, max(background.duration - self.duration, 0))
         count = rng.integers(fewest, min(most, len(labels)), endpoint=True)
         placements = []
         for label in (labels[index] for index in rng.choice(len(labels), count, replace=False)):
-            sound = sounds.events[label][rng.integers(len(sounds.events[label]))]
+            sound = _one_of(sounds.events[label], rng)
             length = min(sound.duration, self.duration)
             onset = rng.uniform(0, self.duration - length)
             event = Event(onset, onset + length, label)
             placements.append(Placement(sound, event, rng.uniform(*self.snr_db)))
         scene = Scene(self.duration, background, start, tuple(placements))
         return Clip(f"{split}_{number:05d}", scene, tuple(sorted(p.event for p in placements)))
+
+
+def _one_of(sounds: Sequence[Sound], rng: np.random.Generator) -> Sound:
+    return sounds[int(rng.integers(len(sounds)))]
 
 
 def _rms(signal: Tensor) -> Tensor:

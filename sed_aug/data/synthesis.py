@@ -15,10 +15,10 @@ def _log_uniform(rng: Generator, low: float, high: float) -> float:
     return low * (high / low) ** rng.random()
 
 
-def _harmonics(rng: Generator, hertz: np.ndarray, count: int) -> np.ndarray:
+def _harmonics(rng: Generator, hertz: np.ndarray, count: int | np.integer) -> np.ndarray:
     phase = 2 * np.pi * np.cumsum(hertz) / SAMPLE_RATE
     slope = rng.uniform(0.5, 2.0)
-    below_nyquist = range(1, min(count, int(SAMPLE_RATE / 2 / hertz.max())) + 1)
+    below_nyquist = range(1, min(int(count), int(SAMPLE_RATE / 2 / hertz.max())) + 1)
     return np.sum([np.sin(k * phase) / k**slope for k in below_nyquist], axis=0)
 
 
@@ -89,7 +89,7 @@ def voice(rng: Generator, time: np.ndarray) -> np.ndarray:
     melody = np.interp(time, np.linspace(0, time[-1], 5), rng.normal(0, 0.15, 5))
     source = _harmonics(rng, _log_uniform(rng, 100, 320) * 2**melody, 20)
     formants = rng.uniform((300, 900, 2200), (850, 2200, 3200))
-    vowel = _filtered(source, lambda hertz: sum(f * _peak(hertz, f, 0.2) for f in formants))
+    vowel = _filtered(source, lambda hertz: formants @ [_peak(hertz, f, 0.2) for f in formants])
     return vowel * (0.3 + np.sin(np.pi * _cycle(rng, time, 2, 5)))
 
 

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from sed_aug.data.corpus import raise_problems
 COLUMNS = ("filename", "onset", "offset", "event_label")
 _SEPARATORS = "\t;,| "
 _LINES_ABOVE_HEADER = 50
+_NO_VALUE = {"", "na", "nan"}  # as R and pandas write a clip with no event
+_GROUPED_THOUSANDS = re.compile(r"\d{1,3}(([, ]\d{3})+\.|([. ]\d{3})+,)\d+")
 
 
 def read_table(path: str | Path) -> pd.DataFrame:
@@ -33,11 +36,11 @@ def read_table(path: str | Path) -> pd.DataFrame:
             continue  # tables that were joined end to end
         try:
             filename, onset, offset, label = _fields(cells, header)
-            rows.append((filename, *_span(onset, offset, label), label, line))
+            rows.append((filename, *_event(onset, offset, label), line))
         except ValueError as error:
             problems.append(f"{path}, line {line}: {error}")
             continue
-        for mark in {".", ","} & set(onset + offset):
+        for mark in _decimal_mark(onset) + _decimal_mark(offset):
             first_line_with.setdefault(mark, line)
     if len(first_line_with) == 2:
         problems.append(
@@ -69,8 +72,7 @@ def _rows(
     path: str | Path, lines: list[str], skip: int, separator: str, strict: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
     """Each non-empty row's line number and its cells, less the empty ones at its end."""
-    body = (text.strip(" \n") for text in lines[skip:])
-    reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=strict)
+    reader = csv.reader(lines[skip:], delimiter=separator, skipinitialspace=True, strict=strict)
     line = skip + 1
     try:
         for cells in reader:
@@ -96,20 +98,27 @@ def _fields(cells: list[str], header: list[str]) -> list[str]:
     return [row.get(name, "") for name in COLUMNS]
 
 
-def _span(onset: str, offset: str, label: str) -> tuple[float, float]:
-    if not (onset or offset or label):
-        return math.nan, math.nan
+def _event(onset: str, offset: str, label: str) -> tuple[float, float, str]:
+    if {onset.lower(), offset.lower(), label.lower()} <= _NO_VALUE:
+        return math.nan, math.nan, ""
     start, end = _seconds("onset", onset), _seconds("offset", offset)
     if not label:
         raise ValueError("the event_label is empty")
     if end < start:
         raise ValueError(f"the offset {offset} is before its onset {onset}")
-    return start, end
+    return start, end, " ".join(label.split())
+
+
+def _decimal_mark(text: str) -> str:
+    return "".join(re.findall("[.,]", text)[-1:])
 
 
 def _seconds(name: str, text: str) -> float:
+    plain = unicodedata.normalize("NFKC", text)
+    if _GROUPED_THOUSANDS.fullmatch(plain):
+        plain = re.sub(r"\D(?=.*\D)", "", plain)
     try:
-        seconds = float(text.replace(",", "."))
+        seconds = float(plain.replace(",", "."))
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf:

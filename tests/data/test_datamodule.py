@@ -1,0 +1,96 @@
+import pytest
+import torch
+
+from sed_aug import LogMel
+from sed_aug.callbacks import FilterAugmentCallback
+from sed_aug.data import SEDDataModule, labelled_recordings, synthetic_scenes
+from sed_aug.data.dataset import frame_labels
+from sed_aug.events import Event
+from sed_aug.features import load_audio
+from tests.callbacks.fitting import Recorder, trainer
+from tests.data.files import write_table, write_tone
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    write_tone(tmp_path / "audio/a.wav", 0.4, 44100, margin=0.4)
+    write_tone(tmp_path / "audio/b.flac", 0.333, 8000)
+    write_tone(tmp_path / "audio/c.wav", 0.002)
+    rows = ("a.wav", 0.4, 0.8, "tone"), ("b.flac",), ("c.wav", 0, 0.002, "click")
+    write_table(tmp_path / "all.tsv", *rows)
+    return labelled_recordings(tmp_path, "all.tsv", "all.tsv", None)
+
+
+def validation_batch(data, **options):
+    module = Recorder()
+    trainer([], **options).validate(module, data, verbose=False)
+    return module.seen["val"][0]
+
+
+def test_batches_hold_padded_features_and_labels_at_the_models_rate(corpus, tmp_path):
+    front_end = LogMel(n_fft=256, hop_length=160, n_mels=16)
+    batch = validation_batch(SEDDataModule(corpus, front_end, label_pool=4))
+    assert batch["clip_ids"] == ["a.wav", "b.flac", "c.wav"]
+    assert batch["scale"] == "db"
+    assert batch["lengths"].tolist() == [121, 34, 1]
+    assert (batch["features"].shape, batch["strong"].shape) == ((3, 16, 124), (3, 2, 31))
+    assert batch["weak"].tolist() == [[0, 1], [0, 0], [1, 0]]
+    assert batch["strong"].nonzero().tolist() == [*([0, 1, t] for t in range(10, 20)), [2, 0, 0]]
+    loud = batch["features"][0].amax(0)[2:120:4] > -40
+    assert torch.equal(loud, batch["strong"][0, 1, :30].bool())
+    alone, _ = front_end(load_audio(tmp_path / "audio/b.flac")[None])
+    assert torch.equal(batch["features"][1, :, :34], alone[0])
+    assert not batch["features"][1, :, 34:].any()
+
+
+@pytest.mark.parametrize("preset", ["desed", "whisper", "step_audio"])
+@pytest.mark.parametrize(
+    "options", [{"features_on": "device"}, {"num_workers": 1}, {"keep_in_memory": True}]
+)
+def test_every_way_of_loading_gives_the_same_batch(corpus, preset, options):
+    front_end = LogMel.preset(preset)
+    expected = validation_batch(SEDDataModule(corpus, front_end))
+    batch = validation_batch(SEDDataModule(corpus, front_end, **options))
+    for name in "clip_ids", "scale":
+        assert batch.pop(name) == expected.pop(name)
+    torch.testing.assert_close(batch, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.gpu
+def test_features_on_the_gpu_equal_the_workers():
+    corpus = synthetic_scenes(scenes={"val": 4})
+    on_gpu = validation_batch(
+        SEDDataModule(corpus, features_on="device"), accelerator="cuda", devices=1
+    )
+    expected = validation_batch(SEDDataModule(corpus))["features"]
+    torch.testing.assert_close(on_gpu["features"], expected.cuda(), atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("features_on", ["workers", "device"])
+def test_callbacks_need_no_keys_and_leave_kept_clips_alone(features_on):
+    corpus = synthetic_scenes(scenes={"train": 1}, duration=0.5)
+    data, module = SEDDataModule(corpus, features_on=features_on, keep_in_memory=True), Recorder()
+    trainer([FilterAugmentCallback((3, 3))], max_epochs=2).fit(module, data)
+    plain, _ = data.front_end(corpus.splits["train"][0].audio.load(16000)[None])
+    assert len(module.seen["train"]) == 2
+    for batch in module.seen["train"]:
+        torch.testing.assert_close(batch["features"], plain + 3)
+
+
+def test_the_default_needs_no_files():
+    batch = next(iter(SEDDataModule(batch_size=2).train_dataloader()))
+    assert (batch["features"].shape, batch["strong"].shape) == ((2, 128, 324), (2, 10, 81))
+
+
+@pytest.mark.parametrize(
+    ("span", "expected"),
+    [((0.14, 0.36), [1, 2, 3]), ((0.16, 0.34), [2]), ((0.26, 0.27), [2]), ((0.49, 0.6), [4])],
+)
+def test_a_frame_is_labelled_by_its_middle_and_no_event_is_lost(span, expected):
+    labels = frame_labels([Event(*span, "a")], {"a": 0}, frames=5, frame_seconds=0.1)
+    assert labels[0].nonzero().flatten().tolist() == expected
+
+
+def test_a_missing_split_is_named(corpus):
+    with pytest.raises(ValueError, match="no test split"):
+        SEDDataModule(corpus).test_dataloader()
