@@ -89,7 +89,7 @@ class _ConvBlock(nn.Module):
         super().__init__()
         self.time_pool = pool[0]
         self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
-        self.conv.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.conv.to(memory_format=torch.channels_last)
         self.per_frame = nn.Sequential(
             nn.BatchNorm2d(outputs),
             _Gate(outputs) if gated else nn.ReLU(inplace=True),

@@ -49,7 +49,8 @@ class Detector(LightningModule):
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
         streams = _streams(batch)
-        loss = detection_loss(*self(batch["features"], batch["lengths"]), streams, self.weak_weight)
+        logits, clip_scores = self(batch["features"], batch["lengths"])
+        loss = detection_loss(logits, clip_scores, streams, self.weak_weight)
         self.log(
             "train/loss",
             loss,

@@ -10,7 +10,6 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from hydra.utils import instantiate
 from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 from omegaconf import DictConfig, OmegaConf
@@ -20,6 +19,7 @@ from sed_aug.augment import Compose
 from sed_aug.callbacks import AugmentCallback
 from sed_aug.data import SEDDataModule
 from sed_aug.data.corpus import SPLITS
+from sed_aug.training.checkpointing import BestCheckpoint
 from sed_aug.training.detector import Detector
 from sed_aug.training.progress import EpochProgressBar
 from sed_aug.training.scoring import Scorer
@@ -48,9 +48,7 @@ class Run:
         self.monitor = arguments.choice("monitor", settings["monitor"], METRIC_TITLES)
         seed_everything(arguments.integer("seed", settings["seed"], 0), workers=True, verbose=False)
         chain = Compose(_built(step) for step in settings.get("aug", {}).values())
-        self.checkpoint = ModelCheckpoint(
-            self.folder, "best", f"val/{self.monitor}", mode="max", enable_version_counter=False
-        )
+        self.checkpoint = BestCheckpoint(self.folder, f"val/{self.monitor}")
         self.trainer = self._trainer(settings["trainer"], [AugmentCallback(chain), self.checkpoint])
 
         front_end = _built(settings["features"])

@@ -1,0 +1,91 @@
+import inspect
+from pathlib import Path
+
+import pytest
+import torch
+
+hydra = pytest.importorskip("hydra")
+
+from hydra.errors import ConfigCompositionException
+from hydra.utils import instantiate
+
+import sed_aug
+from sed_aug.training.chains import register_chains
+from tests.augment.batches import EXPORTED
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+
+
+def names(group):
+    return sorted(path.stem for path in (CONFIGS / group).glob("*.yaml"))
+
+
+def compose(*overrides):
+    register_chains()
+    with hydra.initialize_config_dir(str(CONFIGS), version_base="1.3"):
+        return hydra.compose("train", list(overrides))
+
+
+@pytest.mark.parametrize("chain", ["mixup", "mixup+filtaug", "filtaug+mixup", "rrc+shift+freqwarp"])
+def test_a_chain_keeps_the_order_typed(chain):
+    assert list(compose(f"aug={chain}").aug) == chain.split("+")
+
+
+def test_none_is_the_empty_chain():
+    assert compose().aug == compose("aug=none").aug == {}
+    assert list(compose("aug=none+mixup").aug) == ["mixup"]
+
+
+def test_a_step_of_a_chain_can_be_overridden():
+    config = compose("aug=shift+mixup", "aug.mixup.alpha=0.4", "aug.shift.p=0.5")
+    assert (instantiate(config.aug.mixup).alpha, instantiate(config.aug.shift).p) == (0.4, 0.5)
+
+
+def test_a_users_own_files_can_join_and_name_a_chain(tmp_path):
+    for group in "aug", "experiment":
+        (tmp_path / group).mkdir()
+    (tmp_path / "aug/mine.yaml").write_text("mine: {_target_: sed_aug.TimeMask}")
+    experiment = "# @package _global_\ndefaults: [{override /aug: mine+mixup}]"
+    (tmp_path / "experiment/own.yaml").write_text(experiment)
+    config = compose(f"hydra.searchpath=['file://{tmp_path}']", "experiment=own")
+    assert list(config.aug) == ["mine", "mixup"]
+
+
+@pytest.mark.parametrize(("chain", "message"), [("mixup+mixup", "twice"), ("mixup+", "no name")])
+def test_a_chain_that_would_lose_a_step_is_refused(chain, message):
+    with pytest.raises(ConfigCompositionException, match=message):
+        compose(f"aug={chain}")
+
+
+def test_every_augmentation_has_a_file_with_its_defaults_and_all_its_arguments():
+    steps = compose("aug=" + "+".join(names("aug"))).aug
+    assert set(steps) == set(names("aug")) - {"none"}
+    built = [instantiate(step) for step in steps.values()]
+    assert {repr(cls()) for cls in EXPORTED} <= set(map(repr, built))
+    for step, augmentation in zip(steps.values(), built, strict=True):
+        assert set(step) == {"_target_", *inspect.signature(type(augmentation)).parameters}
+
+
+@pytest.mark.parametrize("features", names("features"))
+@pytest.mark.parametrize("model", names("model"))
+def test_every_model_takes_every_front_end(features, model):
+    config = compose(f"features={features}", f"model={model}")
+    front_end = instantiate(config.features)
+    assert isinstance(front_end, sed_aug.LogMel)
+    mels, lengths = front_end(torch.rand(2, 4000), [4000, 1500])
+    logits, _ = instantiate(config.model, front_end.n_mels, 3)(mels, lengths)
+    assert logits.shape == (2, 3, -(-mels.shape[-1] // 4))
+
+
+def test_the_dcase_model_has_the_baselines_size():
+    network = instantiate(compose("model=dcase").model, 128, 10)
+    assert sum(weights.numel() for weights in network.parameters()) == pytest.approx(
+        1.11e6, rel=0.01
+    )
+
+
+def test_the_office_task_is_fixed():
+    config = compose("experiment=office", "seed=5")
+    assert config.data.scenes == {"train": 300, "val": 100, "test": 300}
+    assert (config.data.duration, config.data.seed, config.features.sample_rate) == (5.12, 0, 16000)
+    assert (config.data.events_per_scene, config.data.snr_db) == ([1, 3], [0, 15])

@@ -1,0 +1,76 @@
+import math
+
+import pytest
+import torch
+from torch.nn.functional import binary_cross_entropy, pad
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from sed_aug import Batch
+from sed_aug.training.crnn import CRNN
+from sed_aug.training.loss import detection_loss
+
+LENGTHS = torch.tensor([37, 18, 1])
+
+
+@pytest.fixture(params=[{}, {"gated": True, "recurrent": "gru", "layers": 2}])
+def network(request):
+    torch.manual_seed(0)
+    return CRNN(20, 3, (4, 4), (2, 2), (2, 4), hidden=5, dropout=0, **request.param)
+
+
+def padded_features(filler):
+    features = torch.randn(3, 20, 40, generator=torch.Generator().manual_seed(1))
+    return features.masked_fill(torch.arange(40) >= LENGTHS[:, None, None], filler)
+
+
+def test_a_clip_scores_the_same_alone_as_in_a_batch(network):
+    features = padded_features(math.nan)
+    logits, clip_scores = network.eval()(features, LENGTHS)
+    assert logits.shape == (3, 3, 10)
+    for clip, length in enumerate(LENGTHS):
+        alone, alone_scores = network(features[clip, None, :, :length], length[None])
+        torch.testing.assert_close(logits[clip, :, : alone.shape[-1]], alone[0])
+        torch.testing.assert_close(clip_scores[clip], alone_scores[0])
+
+
+def test_padding_reaches_neither_the_loss_nor_the_gradients(network):
+    def gradients(filler, extra):
+        features = pad(padded_features(filler), (0, 4 * extra), value=filler)
+        batch = Batch(features, lengths=LENGTHS, weak=torch.ones(3, 3))
+        strong = torch.where(batch.valid_mask(10 + extra), 1, filler)[:, None].expand(-1, 3, -1)
+        loss = detection_loss(*network(features, LENGTHS), batch.replace(strong=strong), 0.5)
+        return loss, torch.autograd.grad(loss, list(network.parameters()))
+
+    torch.testing.assert_close(gradients(math.nan, extra=5), gradients(0.0, extra=0))
+
+
+def test_batch_statistics_count_valid_frames_only(network):
+    features = padded_features(math.nan)
+    network.input_norm.momentum = 1
+    network(features, LENGTHS)
+    torch.testing.assert_close(network.input_norm.running_mean[0], features.nanmean())
+
+
+def test_the_recurrent_layer_equals_torchs_packed_one(network):
+    layer = network.recurrent[0]
+    packed = type(layer.forwards)(
+        layer.forwards.input_size, 5, bidirectional=True, batch_first=True
+    )
+    backwards = {f"{name}_reverse": value for name, value in layer.backwards.state_dict().items()}
+    packed.load_state_dict(layer.forwards.state_dict() | backwards)
+    x = torch.randn(3, 37, layer.forwards.input_size)
+    expected, _ = pad_packed_sequence(packed(pack_padded_sequence(x, LENGTHS, True))[0], True)
+    valid = torch.arange(37) < LENGTHS[:, None]
+    torch.testing.assert_close(layer(x, LENGTHS)[valid], expected[valid])
+
+
+def test_the_loss_is_the_mean_over_valid_frames_plus_the_weighted_clip_loss():
+    logits, strong, clip_scores, weak = (
+        torch.randn(2, 3, 4),
+        torch.rand(2, 3, 4),
+        *torch.rand(2, 2, 3),
+    )
+    batch = Batch(torch.zeros(2, 2, 8), lengths=[8, 3], strong=strong, weak=weak)
+    frames = [torch.cat([each[0], each[1, :, :2]], -1) for each in (logits.sigmoid(), strong)]
+    expected = binary_cross_entropy(*frames) + 0.3 * binary_cross_entropy(clip_scores, weak)
+    torch.testing.assert_close(detection_loss(logits, clip_scores, batch, 0.3), expected)
