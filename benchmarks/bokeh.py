@@ -1,0 +1,109 @@
+"""Bokeh's time and memory. Takes the photo in $SED_AUG_TEST_DATA, or else a generated scene."""
+
+import os
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from benchmarks.timing import Side, describe_machine, gpu_clock, median_seconds, on_threads, report
+from sed_aug.kernels.cuda import INSTALL_HINT, cupy_is_usable
+from sed_aug.vision import Bokeh, bokeh_blur
+from sed_aug.vision.files import read_depth, read_image
+from sed_aug.vision.scene import night_scene
+
+Picture = tuple[np.ndarray, np.ndarray]
+
+
+def load_picture() -> tuple[str, Picture]:
+    if not (folder := os.environ.get("SED_AUG_TEST_DATA")):
+        return "generated scene", night_scene(500, 741)
+    photo = Path(folder, "photo")
+    image = read_image(photo / "motorcycle_left.png")
+    return "photo", (image, read_depth(photo / "motorcycle_disp.npz"))
+
+
+def enlarged(picture: Picture, height: int, width: int) -> Picture:
+    image, depth = picture
+    rows = np.arange(height)[:, None] * depth.shape[0] // height
+    columns = np.arange(width) * depth.shape[1] // width
+    return image[rows, columns], depth[rows, columns]
+
+
+def taps_alone(height: int, width: int) -> Side:
+    """The 96 lookups as a PyTorch user would write them, with the grid made beforehand."""
+    pixels = torch.rand(1, 4, height, width)
+    grid = functional.affine_grid(torch.eye(2, 3)[None], list(pixels.shape), align_corners=True)
+
+    def run() -> None:
+        for _ in range(96):
+            functional.grid_sample(pixels, grid, mode="nearest", align_corners=True)
+
+    return run
+
+
+def extra_float_copies(picture: Picture, threads: int) -> float:
+    """Peak memory for each thread, result included, in float32 copies of the image."""
+    tracemalloc.start()  # sees numpy's and numba's arrays; the result is torch's only one
+    result = on_threads(threads, lambda: bokeh_blur(*picture))()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert isinstance(result, np.ndarray)
+    return (peak + result.nbytes) / (result.size * 4) / threads
+
+
+def measure_cpu(picture: Picture) -> None:
+    large = enlarged(picture, 2160, 3840)
+    seconds = median_seconds(
+        {
+            "96 grid_sample calls, 1 thread": on_threads(1, taps_alone(*picture[1].shape)),
+            "bokeh_blur, 1 thread": on_threads(1, lambda: bokeh_blur(*picture)),
+            "bokeh_blur, 2 threads": on_threads(2, lambda: bokeh_blur(*picture)),
+            "bokeh_blur at 3840x2160, 1 thread": on_threads(1, lambda: bokeh_blur(*large)),
+        }
+    )
+    for name, value in seconds.items():
+        report(name, value * 1e3, "ms")
+    peer, one, two, four_k = seconds.values()
+    report("share of grid_sample's time", one / peer, at_most=0.6)
+    report("gain from a second thread", one / two, "x", at_least=1.7)
+    pixels = large[1].size / picture[1].size
+    report("cost of a pixel at 3840x2160", four_k / one / pixels, "x", at_most=1.5)
+    for threads in (1, 2):
+        copies = extra_float_copies(picture, threads)
+        report(f"extra float copies for each of {threads} thread(s)", copies, at_most=6)
+
+
+def measure_gpu(picture: Picture) -> None:
+    image, depth = (torch.from_numpy(array).cuda() for array in enlarged(picture, 1080, 1920))
+    image = image.permute(2, 0, 1).contiguous()
+    kernel, plain = Bokeh(backend="cupy"), Bokeh(backend="torch")
+    seconds = median_seconds(
+        {"cupy": lambda: kernel(image, depth), "torch": lambda: plain(image, depth)},
+        rounds=51,
+        clock=gpu_clock,
+    )
+    report(
+        "1920x1080 on the GPU, cupy (target is an H100's)", seconds["cupy"] * 1e3, "ms", at_most=0.4
+    )
+    report("1920x1080 on the GPU, torch", seconds["torch"] * 1e3, "ms")
+    report("gain over torch", seconds["torch"] / seconds["cupy"], "x", at_least=10)
+
+
+def main() -> None:
+    name, picture = load_picture()
+    height, width = picture[1].shape
+    print(f"{describe_machine()}; {name}, {width}x{height}")
+    measure_cpu(picture)
+    if not torch.cuda.is_available():
+        print("GPU: not measured, since there is none")
+    elif not cupy_is_usable():
+        print(f"GPU: not measured; {INSTALL_HINT}")
+    else:
+        measure_gpu(picture)
+
+
+if __name__ == "__main__":
+    main()
