@@ -14,16 +14,19 @@ from sed_aug.augment import (
 from sed_aug.batch import Batch
 from sed_aug.features import LogMel
 from sed_aug.scale import Scale
+from sed_aug.vision import Bokeh, RandomBokeh
 
 __all__ = [
     "Augmentation",
     "Batch",
+    "Bokeh",
     "Compose",
     "FilterAugment",
     "FrameShift",
     "LogMel",
     "MixStyle",
     "Mixup",
+    "RandomBokeh",
     "RandomResizeCrop",
     "Scale",
     "TimeMask",

@@ -7,8 +7,8 @@ import numpy as np
 from torch import nn
 
 from sed_aug import arguments
-from sed_aug.augment.dice import PER_CHOICES, Dice
 from sed_aug.batch import Batch
+from sed_aug.dice import PER_CHOICES, Dice
 from sed_aug.primitives import Chain, Params
 from sed_aug.primitives.execute import execute
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
-from sed_aug.augment.dice import Dice
 from sed_aug.batch import Batch
+from sed_aug.dice import Dice
 from sed_aug.primitives import BandGain
 
 

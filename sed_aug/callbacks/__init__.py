@@ -1,6 +1,7 @@
 """Lightning callbacks that augment training batches."""
 
 from sed_aug.callbacks.augment import AugmentCallback
+from sed_aug.callbacks.bokeh import BokehCallback
 from sed_aug.callbacks.named import (
     FilterAugmentCallback,
     FrameShiftCallback,
@@ -12,6 +13,7 @@ from sed_aug.callbacks.named import (
 
 __all__ = [
     "AugmentCallback",
+    "BokehCallback",
     "FilterAugmentCallback",
     "FrameShiftCallback",
     "MixStyleCallback",

@@ -31,6 +31,7 @@ METRIC_TITLES = {
     "event_f1": "event F1",
     "segment_f1": "segment F1",
 }
+_SECTIONS = ("aug", "features", "data", "model", "trainer", "optim", "scoring", "monitor", "seed")
 _LOADER_KEYS = ("batch_size", "num_workers", "features_on", "keep_in_memory")
 
 log = logging.getLogger("sed_aug")
@@ -43,6 +44,8 @@ class Run:
         settings = cast(
             dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
         )
+        if unused := settings.keys() - set(_SECTIONS):
+            raise ValueError(f"this recipe has no use for {min(unused)}, only for {_SECTIONS}")
         _quieten_lightning()
         self.folder = Path(HydraConfig.get().runtime.output_dir)
         self.monitor = arguments.choice("monitor", settings["monitor"], METRIC_TITLES)

@@ -87,6 +87,7 @@ def test_help_lists_the_names(tmp_path):
         (["aug=mixpu"], "aug has no 'mixpu'. Did you mean 'mixup'?"),
         (["--multirun", "aug=none,mixup+FiltAugment"], "Did you mean 'filtaug'?"),
         (["experiment=ofice"], "Did you mean 'office'?"),
+        (["+vision=bokeh"], "no use for vision"),
         (["experiment=office"], "data.root has no value"),
         (["experiment=birdsong", "data.root=nowhere"], "nowhere/train.tsv"),
         (["aug=mixup", "aug.mixup.alpha=-1"], "alpha must be above 0, got -1"),

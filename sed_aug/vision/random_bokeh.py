@@ -1,0 +1,87 @@
+"""Bokeh as an augmentation."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sed_aug import arguments
+from sed_aug.dice import PER_CHOICES, Dice
+from sed_aug.vision.blur import blur_images
+from sed_aug.vision.bokeh import Bokeh
+
+
+class BokehParams(NamedTuple):
+    """(B,) each. An image that was not chosen has strength 0."""
+
+    focus: Tensor
+    strength: Tensor
+
+
+class RandomBokeh(nn.Module):
+    """Blurs each image around its own random focal plane. In `eval()` it is the identity.
+
+    The arguments that are not listed are those of `Bokeh`.
+
+    Args:
+        focus: the range of the focal plane, from 0 at a map's lowest value to 1 at its highest.
+        strength: the range of the factor on the blur's radius.
+        p: each image's chance of being blurred.
+        per: "clip" draws for each image, "batch" once for all of them.
+    """
+
+    def __init__(
+        self,
+        num_samples: int = 32,
+        lightness_factor: float = 10,
+        depth_factor: float = 2,
+        *,
+        focus: tuple[float, float] = (0.0, 1.0),
+        strength: tuple[float, float] = (1.0, 4.0),
+        radius: float | None = None,
+        backend: str | None = "auto",
+        p: float = 1.0,
+        per: str = "clip",
+    ) -> None:
+        super().__init__()
+        self.lens = Bokeh(
+            num_samples, lightness_factor, depth_factor, radius=radius, backend=backend
+        )
+        self.focus = arguments.interval("focus", focus, 0, 1)
+        self.strength = arguments.interval("strength", strength, low=0)
+        self.p = arguments.number("p", p, 0, 1)
+        self.per = arguments.choice("per", per, PER_CHOICES)
+
+    def sample(self, images: Tensor, rng: np.random.Generator | None = None) -> BokehParams:
+        """One draw for `transform`. Without `rng`, `torch.manual_seed` decides."""
+        if not isinstance(images, Tensor):
+            raise TypeError(f"images must be a tensor, got {type(images).__name__}")
+        count = len(images) if images.ndim == 4 else 1
+        if not self.training:
+            return BokehParams(torch.zeros(count), torch.zeros(count))
+        dice = Dice.for_all(count, rng).narrowed(self.p, self.per)
+        return BokehParams(dice.uniform(*self.focus), dice.uniform(*self.strength) * dice.chosen)
+
+    def transform(self, images: Tensor, depth: Tensor | None, params: BokehParams) -> Tensor:
+        lens = self.lens
+        return blur_images(
+            images,
+            depth,
+            lens.num_samples,
+            lens.lightness_factor,
+            lens.depth_factor,
+            params.focus,
+            radius=lens.radius,
+            strength=params.strength,
+            relative_focus=True,
+            backend=lens.backend,
+        )
+
+    def forward(
+        self, images: Tensor, depth: Tensor | None = None, rng: np.random.Generator | None = None
+    ) -> Tensor:
+        return self.transform(images, depth, self.sample(images, rng)) if self.training else images
+
+    def extra_repr(self) -> str:
+        return f"focus={self.focus}, strength={self.strength}, p={self.p}, per={self.per!r}"
