@@ -1,18 +1,13 @@
 """Vector arithmetic that numba does not produce by itself: adding whole pixels, and powers."""
 
-import math
 from typing import Any
 
-import numpy as np
 from llvmlite import ir  # type: ignore[import-untyped]
 from numba import extending, types
-from numpy import float32, int32
+from numpy import float32
 
 from sed_aug.kernels.jit import kernel
-
-LN2 = math.log(2)
-BITS_OF_ROOT_HALF = 0x3F3504F3
-SMALLEST_NORMAL = 2.0**-126
+from sed_aug.kernels.simd import SMALLEST_NORMAL, exp2, log2
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 
@@ -50,29 +45,6 @@ def power_in_place(values: Any, power: float) -> None:
         return
     for x in range(len(values)):
         value = float32(values[x])
-        exponent = _log2(value) * float32(power)
+        exponent = log2(value) * float32(power)
         in_range = (value >= float32(SMALLEST_NORMAL)) & (exponent > float32(-125))
-        values[x] = _exp2(exponent) if in_range else float32(0)
-
-
-@kernel
-def _log2(value: Any) -> Any:
-    """Splits off a power of two, leaving m near 1, and sums ln m = 2 atanh((m - 1) / (m + 1))."""
-    bits = float32(value).view(int32)
-    whole = int32(int32(bits - BITS_OF_ROOT_HALF) >> 23)
-    near_one = int32(bits - (whole << 23)).view(float32)
-    ratio = (near_one - float32(1)) / (near_one + float32(1))
-    square = ratio * ratio
-    series = float32(1 / 3) + square * (float32(1 / 5) + square * float32(1 / 7))
-    return float32(whole) + float32(2 / LN2) * ratio * (float32(1) + square * series)
-
-
-@kernel
-def _exp2(exponent: Any) -> Any:
-    """Taylor's series for the fraction; the whole part is added to the result's exponent bits."""
-    whole = np.rint(exponent)
-    rest = (exponent - whole) * float32(LN2)
-    series = float32(1)
-    for order in range(7, 0, -1):
-        series = float32(1) + series * rest * float32(1 / order)
-    return int32(float32(series).view(int32) + (int32(whole) << 23)).view(float32)
+        values[x] = exp2(exponent) if in_range else float32(0)
