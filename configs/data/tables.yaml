@@ -8,6 +8,7 @@ audio: audio
 classes: null
 decode: true
 
+keep_gaps: false
 batch_size: 16
 num_workers: 0
 features_on: workers

@@ -7,15 +7,19 @@ defaults:
 monitor: event_f1
 
 data:
+  keep_gaps: true  # a syllable can be repeated after a pause of 3 ms
   batch_size: 2
   keep_in_memory: true
 
 model:
   time_pools: [2, 1, 1, 1]
 
+optim:
+  weak_weight: 0.0  # nearly every recording holds every syllable
+
 trainer:
-  max_epochs: 25
+  max_epochs: 12
 
 scoring:
-  median_seconds: 0.024
+  median_seconds: 0.0  # a filter would close those pauses
   collar: 0.02

@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader
 from sed_aug import arguments
 from sed_aug.data.corpus import Clip, Corpus
 from sed_aug.data.dataset import ClipDataset, Example, collate, padded_to
+from sed_aug.data.labeller import Labeller
 from sed_aug.data.synthetic import synthetic_scenes
 from sed_aug.features import LogMel
 
@@ -26,6 +27,8 @@ class SEDDataModule(LightningDataModule):
         corpus: the clips; by default `synthetic_scenes()`.
         front_end: by default the "desed" preset.
         label_pool: feature frames in a label frame, which is the model's pooling in time.
+        keep_gaps: leave a label frame off between two events of a class, however short the
+            pause, so that a model learns to tell repeats apart.
         features_on: "workers" computes them clip by clip in the DataLoader, "device" batched
             on the training device.
         keep_in_memory: prepare every clip once, and not again in each epoch.
@@ -37,6 +40,7 @@ class SEDDataModule(LightningDataModule):
         front_end: LogMel | None = None,
         *,
         label_pool: int = 4,
+        keep_gaps: bool = False,
         batch_size: int = 16,
         num_workers: int = 0,
         features_on: str = "workers",
@@ -52,6 +56,7 @@ class SEDDataModule(LightningDataModule):
         self.num_workers = arguments.integer("num_workers", num_workers, low=0)
         self.features_on = arguments.choice("features_on", features_on, ("workers", "device"))
         self.keep_in_memory = keep_in_memory
+        self._labeller = Labeller(self.classes, self.label_pool, self.label_seconds, keep_gaps)
         # Apart from the one that workers use, which must stay on the CPU.
         self._device_front_end = copy.deepcopy(self.front_end)
         self._datasets: dict[str, ClipDataset | list[Example]] = {}
@@ -93,9 +98,7 @@ class SEDDataModule(LightningDataModule):
     def _loader(self, split: str) -> DataLoader[Example]:
         if split not in self._datasets:
             as_waveforms = self.features_on == "device"
-            dataset = ClipDataset(
-                self.clips(split), self.classes, self.front_end, self.label_pool, as_waveforms
-            )
+            dataset = ClipDataset(self.clips(split), self.front_end, self._labeller, as_waveforms)
             examples = map(dataset.__getitem__, range(len(dataset)))
             self._datasets[split] = list(examples) if self.keep_in_memory else dataset
         return DataLoader(

@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 from torch.utils.data import Dataset
 
 from sed_aug.data.corpus import Clip
-from sed_aug.events import Event
+from sed_aug.data.labeller import Labeller
 from sed_aug.features import LogMel
 from sed_aug.scale import Scale
 
@@ -21,35 +21,15 @@ class Example(NamedTuple):
     weak: Tensor
 
 
-def frame_labels(
-    events: Sequence[Event], rows: dict[str, int], frames: int, frame_seconds: float
-) -> Tensor:
-    """(K, frames): 1 where a frame's middle is in an event, which always gets at least one."""
-    labels = torch.zeros(len(rows), frames)
-    for onset, offset, label in events:
-        first, end = round(onset / frame_seconds), min(round(offset / frame_seconds), frames)
-        if end <= first:
-            first = min(int((onset + offset) / 2 / frame_seconds), frames - 1)
-            end = first + 1
-        labels[rows[label], first:end] = 1
-    return labels
-
-
 class ClipDataset(Dataset[Example]):
-    """Each clip's features, or its waveform, with a label frame for `label_pool` feature frames."""
+    """Each clip's features, or its waveform, and its labels."""
 
     def __init__(
-        self,
-        clips: Sequence[Clip],
-        classes: Sequence[str],
-        front_end: LogMel,
-        label_pool: int,
-        as_waveforms: bool,
+        self, clips: Sequence[Clip], front_end: LogMel, labeller: Labeller, as_waveforms: bool
     ) -> None:
         self.clips = clips
-        self.rows = {name: row for row, name in enumerate(classes)}
         self.front_end = front_end
-        self.label_pool = label_pool
+        self.labeller = labeller
         self.as_waveforms = as_waveforms
 
     def __len__(self) -> int:
@@ -61,10 +41,7 @@ class ClipDataset(Dataset[Example]):
         frames = int(front_end.frame_count(len(signal)))
         if not self.as_waveforms:
             signal = front_end(signal[None])[0][0, :, :frames]
-        frame_seconds = self.label_pool * front_end.hop_length / front_end.sample_rate
-        strong = frame_labels(clip.events, self.rows, -(-frames // self.label_pool), frame_seconds)
-        weak = torch.zeros(len(self.rows))
-        weak[[self.rows[event.label] for event in clip.events]] = 1
+        strong, weak = self.labeller.strong(clip.events, frames), self.labeller.weak(clip.events)
         return Example(clip.id, signal, strong, weak)
 
 

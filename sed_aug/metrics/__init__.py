@@ -1,5 +1,6 @@
 """Scores for sound event detection: PSDS over all thresholds, event F1 and segment F1."""
 
+from sed_aug.events import merge_overlaps
 from sed_aug.metrics.clip_scores import ClipScores
 from sed_aug.metrics.f1 import (
     Counts,
@@ -11,7 +12,6 @@ from sed_aug.metrics.f1 import (
 from sed_aug.metrics.postprocessing import detect_events, median_filter
 from sed_aug.metrics.roc import Roc, psd_roc, psds, psds1, psds2
 from sed_aug.metrics.summary import evaluate
-from sed_aug.metrics.truth import merge_overlaps
 
 __all__ = [
     "ClipScores",

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sed_aug.arguments import number
-from sed_aug.events import Event
+from sed_aug.events import Event, merge_overlaps
 
 
 class Spans(NamedTuple):
@@ -26,20 +26,6 @@ class Tracks(NamedTuple):
     event_bounds: np.ndarray  # track i has the events from event_bounds[i] to event_bounds[i + 1]
     track_bounds: np.ndarray  # likewise the tracks of each clip
     track_classes: np.ndarray
-
-
-def merge_overlaps(events: Iterable[Event]) -> list[Event]:
-    """Joins the events of one class that overlap or touch. The result is ordered by onset."""
-    merged: list[Event] = []
-    latest: dict[str, int] = {}
-    for onset, offset, label in sorted(events):
-        at = latest.get(label)
-        if at is None or onset > merged[at].offset:
-            latest[label] = len(merged)
-            merged.append(Event(onset, offset, label))
-        elif offset > merged[at].offset:
-            merged[at] = merged[at]._replace(offset=offset)
-    return merged
 
 
 class PackedTruth:

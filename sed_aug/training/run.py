@@ -32,7 +32,7 @@ METRIC_TITLES = {
     "segment_f1": "segment F1",
 }
 _SECTIONS = ("aug", "features", "data", "model", "trainer", "optim", "scoring", "monitor", "seed")
-_LOADER_KEYS = ("batch_size", "num_workers", "features_on", "keep_in_memory")
+_LOADER_KEYS = ("keep_gaps", "batch_size", "num_workers", "features_on", "keep_in_memory")
 
 log = logging.getLogger("sed_aug")
 

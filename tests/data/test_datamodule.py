@@ -4,7 +4,7 @@ import torch
 from sed_aug import LogMel
 from sed_aug.callbacks import FilterAugmentCallback
 from sed_aug.data import SEDDataModule, labelled_recordings, synthetic_scenes
-from sed_aug.data.dataset import frame_labels
+from sed_aug.data.labeller import Labeller
 from sed_aug.events import Event
 from sed_aug.features import load_audio
 from tests.callbacks.fitting import Recorder, trainer
@@ -87,8 +87,24 @@ def test_the_default_needs_no_files():
     [((0.14, 0.36), [1, 2, 3]), ((0.16, 0.34), [2]), ((0.26, 0.27), [2]), ((0.49, 0.6), [4])],
 )
 def test_a_frame_is_labelled_by_its_middle_and_no_event_is_lost(span, expected):
-    labels = frame_labels([Event(*span, "a")], {"a": 0}, frames=5, frame_seconds=0.1)
+    labels = Labeller(["a"], 2, 0.1).strong([Event(*span, "a")], feature_frames=9)
     assert labels[0].nonzero().flatten().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("spans", "expected"),
+    [
+        ([(0, 0.32), (0.33, 0.6)], [1, 1, 1, 0, 1, 1]),
+        ([(0.29, 0.6), (0, 0.28)], [1, 1, 0, 1, 1, 1]),
+        ([(0, 0.4), (0.3, 0.6)], [1, 1, 1, 1, 1, 1]),
+        ([(0, 0.32), (0.33, 0.4)], [1, 1, 0, 1, 0, 0]),
+        ([(0.2, 0.32), (0.33, 0.4)], [0, 0, 1, 1, 0, 0]),
+        ([(0, 0.21), (0.29, 0.6)], [1, 1, 0, 1, 1, 1]),
+    ],
+)
+def test_a_short_pause_can_be_kept_where_no_event_is_lost_by_it(spans, expected):
+    events = [Event(*span, "a") for span in spans]
+    assert Labeller(["a"], 1, 0.1, keep_gaps=True).strong(events, 6)[0].tolist() == expected
 
 
 def test_a_missing_split_is_named(corpus):
