@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from typing import Any, overload
+import math
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
-from sed_aug import arguments, ops
+from sed_aug import arguments
+from sed_aug.features import torch_backend
+from sed_aug.features.fft_plan import factorise
 from sed_aug.features.filters import analysis_window, mel_filters
 from sed_aug.features.presets import PRESETS
+from sed_aug.features.settings import Compression, Framing
 from sed_aug.ops.convert import as_integers, as_tensor
-from sed_aug.ops.sequences import reflect
 from sed_aug.scale import Scale
 
+if TYPE_CHECKING:
+    from sed_aug.features.numba_backend import Plan
+
+BACKENDS = ("auto", "torch", "numba")
 _COMPRESSIONS = ("db", "ln", "whisper", "none")
 _LINEAR_SCALES = {1: "amplitude", 2: "power"}
 
@@ -40,6 +47,8 @@ class LogMel(nn.Module):
         padding: Zeros appended to each clip. They add `padding // hop_length` frames that are
             computed but do not count as valid.
         drop_last_frame: Leaves out each clip's last frame, as Whisper does.
+        backend: "torch", "numba", or "auto", which takes numba for CPU input that needs no
+            gradient and is not being traced, if `n_fft` has no prime factor above 7.
     """
 
     _window_bits: Tensor
@@ -66,6 +75,7 @@ class LogMel(nn.Module):
         top_db: float | None = None,
         padding: int = 0,
         drop_last_frame: bool = False,
+        backend: str | None = "auto",
     ) -> None:
         super().__init__()
         self.sample_rate = arguments.integer("sample_rate", sample_rate, low=1)
@@ -76,6 +86,12 @@ class LogMel(nn.Module):
         self.n_mels = arguments.integer("n_mels", n_mels, low=1)
         self.padding = arguments.integer("padding", padding, low=0)
         self.drop_last_frame = bool(drop_last_frame)
+        self.backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
+        if self.backend == "numba" and factorise(self.n_fft) is None:
+            raise ValueError(
+                f"backend 'numba' needs an n_fft with no prime factor above 7, got {n_fft}"
+            )
+        self._plan: Plan | None = None
 
         if arguments.number("power", power) not in _LINEAR_SCALES:
             raise ValueError(f"power must be 1 (magnitude) or 2 (power), got {power}")
@@ -103,12 +119,12 @@ class LogMel(nn.Module):
     @property
     def window(self) -> Tensor:
         """(win_length,), float32."""
-        return self._window_bits.view(torch.float32)
+        return _as_floats(self._window_bits)
 
     @property
     def filters(self) -> Tensor:
         """(n_mels, n_fft // 2 + 1), float32."""
-        return self._filter_bits.view(torch.float32)
+        return _as_floats(self._filter_bits)
 
     @overload
     def frame_count(self, samples: int) -> int: ...
@@ -120,8 +136,7 @@ class LogMel(nn.Module):
             samples = as_integers("samples", samples)
         else:
             samples = arguments.integer("samples", samples, low=0)
-        count = self._computed_frames(samples) - self.padding // self.hop_length
-        return count * ((samples > 0) & (count > 0))
+        return self._framing.valid_frames(samples)
 
     def forward(self, waveforms: Tensor, lengths: Any = None) -> tuple[Tensor, Tensor]:
         """float32 features (B, F, T), 0 past each clip's end, and int64 frame lengths (B,).
@@ -130,28 +145,55 @@ class LogMel(nn.Module):
         """
         waveforms = self._checked_waveforms(waveforms)
         clips, samples = waveforms.shape
+        framing = self._framing
         if lengths is None:
-            lengths = torch.full((clips,), samples, device=waveforms.device)
+            frames = torch.full((clips,), framing.valid_frames(samples), device=waveforms.device)
         else:
             lengths = _checked_lengths(lengths, waveforms)
-            waveforms = waveforms.where(_first(lengths, samples), 0)
+            frames = framing.valid_frames(lengths)
 
+        shape = clips, self.n_mels, framing.computed_frames(samples)
+        if 0 in shape:  # FFT libraries refuse to transform nothing.
+            return waveforms[:, :0].reshape(shape), frames
+        if self._takes_numba(waveforms):
+            compute = self._with_numba
+            if (
+                torch.compiler.is_compiling()
+            ):  # Tracing would turn the kernels' arrays into tensors.
+                compute = torch.compiler.disable(compute)
+            return compute(waveforms, lengths), frames
         with torch.autocast(waveforms.device.type, enabled=False):
-            mel = self._mel(self._extend(waveforms, lengths))
-            own = _first(self._computed_frames(lengths), mel.shape[-1])[:, None]
-            features = self._compress(mel, own) if self.scale.is_log else mel
-        frames = self._computed_frames(samples)
-        return features[..., :frames].where(own[..., :frames], 0), self.frame_count(lengths)
+            features = torch_backend.features(
+                waveforms,
+                lengths,
+                framing,
+                self.window,
+                self.filters,
+                self.power,
+                self._compression,
+            )
+        return features, frames
 
     def extra_repr(self) -> str:
-        shown = ("sample_rate", "n_fft", "win_length", "hop_length", "n_mels", "scale")
+        shown = ("sample_rate", "n_fft", "win_length", "hop_length", "n_mels", "scale", "backend")
         return ", ".join(f"{name}={getattr(self, name)}" for name in shown)
 
-    def _computed_frames(self, samples: Any) -> Any:
-        """The valid frames and those that `padding` adds."""
-        extended = samples + self.padding
-        count = (extended - self.n_fft % 2) // self.hop_length + 1 - int(self.drop_last_frame)
-        return count * (extended > 0)
+    @property
+    def _framing(self) -> Framing:
+        return Framing(self.n_fft, self.hop_length, self.padding, int(self.drop_last_frame))
+
+    @property
+    def _compression(self) -> Compression | None:
+        if not self.scale.is_log:
+            return None
+        per_db, offset = float(self.scale.slope), float(self.scale.offset)
+        return Compression(
+            slope=per_db * 20 / self.power * math.log10(2),
+            offset=offset,
+            floor=per_db * self.min_db + offset,
+            ceiling=math.inf if self.max_db is None else per_db * self.max_db + offset,
+            depth=math.inf if self.top_db is None else per_db * self.top_db,
+        )
 
     def _checked_waveforms(self, waveforms: Any) -> Tensor:
         checked = as_tensor("waveforms", waveforms)
@@ -165,34 +207,43 @@ class LogMel(nn.Module):
             )
         return checked.float()
 
-    def _extend(self, waveforms: Tensor, lengths: Tensor) -> Tensor:
-        """Each clip and its `padding`, between half a frame of reflection at either end."""
-        half = self.n_fft // 2
-        ends = lengths[:, None] + self.padding
-        steps = torch.arange(half, device=waveforms.device).expand(len(ends), -1)
-        outside = torch.cat([steps - half, steps + ends], dim=1)
-        # The spare sample of an odd n_fft leaves a frame to compute even if there is no audio.
-        extended = F.pad(waveforms, (half, self.padding + self.n_fft - half))
-        mirrored = extended.gather(1, half + reflect(outside, ends))
-        return extended.scatter(1, half + outside, mirrored)
+    def _takes_numba(self, waveforms: Tensor) -> bool:
+        needs_gradient = waveforms.requires_grad and torch.is_grad_enabled()
+        if self.backend == "auto":
+            suits = waveforms.is_cpu and not needs_gradient and not _is_traced(waveforms)
+            return suits and factorise(self.n_fft) is not None
+        if self.backend == "numba" and not waveforms.is_cpu:
+            raise ValueError(f"backend 'numba' needs waveforms on cpu, got {waveforms.device}")
+        if self.backend == "numba" and needs_gradient:
+            raise ValueError("backend must be 'torch' or 'auto' for gradients, got 'numba'")
+        return self.backend == "numba"
 
-    def _mel(self, extended: Tensor) -> Tensor:
-        real, imag = ops.stft(
-            extended, self.win_length, self.hop_length, self.n_fft, self.window, center=False
+    def _with_numba(self, waveforms: Tensor, lengths: Tensor | None) -> Tensor:
+        from sed_aug.features import numba_backend  # numba is slow to import
+
+        if self._plan is None:
+            self._plan = numba_backend.make_plan(
+                self._framing, self.window, self.filters, self.power
+            )
+        return numba_backend.features(
+            waveforms, lengths, self._framing, self._plan, self._compression
         )
-        spectrum = (real * real).addcmul_(imag, imag)
-        if self.power == 1:
-            # `relu_` changes no value; it stops the root's infinite gradient at silence.
-            spectrum = spectrum.relu_().sqrt()
-        return self.filters @ spectrum.mT
 
-    def _compress(self, mel: Tensor, own: Tensor) -> Tensor:
-        db_per_decade = 20 / self.power
-        db = db_per_decade * mel.clamp(min=10 ** (self.min_db / db_per_decade)).log10()
-        if self.top_db is not None:
-            peak = db.where(own, self.min_db).amax(dim=(1, 2), keepdim=True)
-            db = db.maximum(peak - self.top_db)
-        return self.scale.from_db(db.clamp(self.min_db, self.max_db))
+
+def _as_floats(bits: Tensor) -> Tensor:
+    # `torch.jit.trace` cannot record a view of another dtype.
+    return (torch.view_copy if torch.jit.is_tracing() else Tensor.view)(bits, torch.float32)
+
+
+def _is_traced(waveforms: Tensor) -> bool:
+    """Whether torch is recording or transforming operations, and so would miss a kernel's."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or forward_ad.unpack_dual(waveforms).tangent is not None
+    )
 
 
 def _checked_lengths(lengths: Any, waveforms: Tensor) -> Tensor:
@@ -206,8 +257,3 @@ def _checked_lengths(lengths: Any, waveforms: Tensor) -> Tensor:
     if ((counts < 0) | (counts > samples)).any():
         raise ValueError(f"lengths must be from 0 to {samples} samples, got {counts.tolist()}")
     return counts.to(waveforms.device, non_blocking=True)
-
-
-def _first(counts: Tensor, size: int) -> Tensor:
-    """(B, size): True at the first `counts` positions of each row."""
-    return torch.arange(size, device=counts.device) < counts[:, None]

@@ -15,14 +15,19 @@ from sed_aug.features import PRESETS, LogMel, load_audio
 FRONT_ENDS = {
     **PRESETS,
     "default": {},
-    "odd": {"n_fft": 255, "win_length": 200, "hop_length": 85, "n_mels": 20, "top_db": 30},
+    "odd": {"n_fft": 225, "win_length": 200, "hop_length": 85, "n_mels": 20, "top_db": 30},
     "amplitude": {"power": 1, "compression": None},
 }
 
 
 @pytest.fixture(params=FRONT_ENDS)
-def front(request):
-    return LogMel(**FRONT_ENDS[request.param])
+def options(request):
+    return FRONT_ENDS[request.param]
+
+
+@pytest.fixture
+def front(options, backend):
+    return LogMel(**options, backend=backend)
 
 
 def noise(*shape):
@@ -37,8 +42,9 @@ def noise(*shape):
         ("step_audio_80", "step_audio", {"n_mels": 80}, 78),
     ],
 )
-def test_presets_match_the_reference(reference, key, name, overrides, valid):
-    features, lengths = LogMel.preset(name, **overrides)(torch.tensor(reference["audio"])[None])
+def test_presets_match_the_reference(reference, key, name, overrides, valid, backend):
+    front = LogMel.preset(name, **overrides, backend=backend)
+    features, lengths = front(torch.tensor(reference["audio"])[None])
     assert_allclose(features[0], reference[key], atol=1e-4)
     assert lengths.tolist() == [valid]
 
@@ -51,8 +57,8 @@ def test_presets_match_the_reference(reference, key, name, overrides, valid):
         ("desed", 128, 626, 626, "db"),
     ],
 )
-def test_ten_seconds(name, bands, frames, valid, scale):
-    front = LogMel.preset(name)
+def test_ten_seconds(name, bands, frames, valid, scale, backend):
+    front = LogMel.preset(name, backend=backend)
     features, lengths = front(noise(1, 160000))
     assert features.shape == (1, bands, frames)
     assert features.is_contiguous()
@@ -60,7 +66,7 @@ def test_ten_seconds(name, bands, frames, valid, scale):
     assert (front.scale, front.sample_rate, front.n_mels) == (scale, 16000, bands)
 
 
-def test_desed_matches_torchaudio_from_floor_to_ceiling():
+def test_desed_matches_torchaudio_from_floor_to_ceiling(backend):
     waveforms = noise(3, 8000) * torch.tensor([[1e-4], [1], [1e3]])
     mel = torchaudio.transforms.MelSpectrogram(
         n_fft=2048,
@@ -69,10 +75,11 @@ def test_desed_matches_torchaudio_from_floor_to_ceiling():
         wkwargs={"periodic": False},
         power=1,
     )(waveforms)
-    features, _ = LogMel.preset("desed")(waveforms)
+    features, _ = LogMel.preset("desed", backend=backend)(waveforms)
     assert (features.min(), features.max()) == (-50, 80)
     assert_allclose(features, (20 * mel.clamp(min=1e-5).log10()).clamp(-50, 80), atol=1e-3)
-    assert_allclose(LogMel.preset("desed", compression=None)(waveforms)[0], mel, rtol=1e-4)
+    linear = LogMel.preset("desed", compression=None, backend=backend)
+    assert_allclose(linear(waveforms)[0], mel, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -80,14 +87,14 @@ def test_desed_matches_torchaudio_from_floor_to_ceiling():
     [
         {},
         {"sample_rate": 32000, "win_length": 800, "f_min": 50, "f_max": 14000},
-        {"n_fft": 511, "win_length": 300, "hop_length": 100, "n_mels": 40},
+        {"n_fft": 525, "win_length": 300, "hop_length": 100, "n_mels": 40},
         {"mel_scale": "htk", "norm": None, "power": 1, "window": "hamming"},
         {"window": None, "win_length": 501},
     ],
 )
-def test_free_parameters_match_librosa(options):
+def test_free_parameters_match_librosa(options, backend):
     librosa = pytest.importorskip("librosa")
-    front, waveforms = LogMel(**options), noise(2, 6000)
+    front, waveforms = LogMel(**options, backend=backend), noise(2, 6000)
     mel = librosa.feature.melspectrogram(
         y=waveforms.numpy(),
         sr=front.sample_rate,
@@ -106,20 +113,21 @@ def test_free_parameters_match_librosa(options):
     assert_allclose(front(waveforms)[0], 20 / front.power * np.log10(mel), atol=2e-3)
 
 
-def test_speech_matches_librosa(real_data):
+def test_speech_matches_librosa(real_data, backend):
     librosa = pytest.importorskip("librosa")
     speech = load_audio(real_data / "audio_formats" / "198-209-0000.hq.ogg")
     mel = librosa.feature.melspectrogram(
         y=speech.numpy(), sr=16000, n_fft=400, hop_length=160, n_mels=80, pad_mode="reflect"
     )
     expected = librosa.power_to_db(mel[:, :-1], amin=1e-10, top_db=80) / 40 + 1
-    assert_allclose(LogMel.preset("whisper")(speech[None])[0][0], expected, atol=1e-3)
+    features, _ = LogMel.preset("whisper", backend=backend)(speech[None])
+    assert_allclose(features[0], expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("power", [1, 2])
 @pytest.mark.parametrize("compression", ["db", "ln", "whisper", "none", None])
-def test_the_scale_tells_true_decibels(compression, power):
-    front = LogMel(compression=compression, power=power)
+def test_the_scale_tells_true_decibels(compression, power, backend):
+    front = LogMel(compression=compression, power=power, backend=backend)
     linear = {1: "amplitude", 2: "power"}[power]
     assert front.scale == (linear if compression in ("none", None) else compression)
     db = front.scale.to_db(front(noise(1, 2000))[0])
@@ -150,19 +158,26 @@ def test_batched_equals_one_by_one(front, filler):
     torch.testing.assert_close(waveforms, before, atol=0, rtol=0, equal_nan=True)
 
 
-def test_the_dropped_frame_does_not_set_the_maximum():
+def test_the_dropped_frame_does_not_set_the_maximum(backend):
     waveform = torch.zeros(1, 1600)
     waveform[0, -1] = 1000
-    features, _ = LogMel.preset("whisper")(waveform)
+    features, _ = LogMel.preset("whisper", backend=backend)(waveform)
     assert features.max() - features.min() == pytest.approx(2)
 
 
 @pytest.mark.parametrize("samples", [1, 2, 3, 100, 512, 513])
-def test_short_clips_are_reflected_as_numpy_does(samples):
-    front, clip = LogMel(compression=None), noise(samples)
+def test_short_clips_are_reflected_as_numpy_does(samples, backend):
+    front, clip = LogMel(compression=None, backend=backend), noise(samples)
     frames = torch.tensor(np.pad(clip, 512, "reflect")).unfold(0, 1024, 160)
     expected = front.filters @ torch.fft.rfft(frames * front.window).abs().square().T
     torch.testing.assert_close(front(clip[None])[0][0], expected)
+
+
+def test_strides_change_nothing(front):
+    for view in noise(3, 6000)[:, ::2], noise(3000, 3).T, noise(3000).expand(3, -1):
+        lengths = torch.tensor([3000, 0, 1700, 0, 5])[::2]
+        expected = front(view.contiguous(), lengths.contiguous())
+        torch.testing.assert_close(front(view, lengths), expected)
 
 
 def test_an_empty_batch(front):
@@ -171,8 +186,8 @@ def test_an_empty_batch(front):
     assert lengths.shape == (0,)
 
 
-def test_gradients_are_finite_in_silence_and_skip_the_padding(front):
-    waveforms = noise(2, 6000)
+def test_gradients_are_finite_in_silence_and_skip_the_padding(options):
+    front, waveforms = LogMel(**options), noise(2, 6000)
     waveforms[0, 2000:], waveforms[1, 3000:] = 0, torch.nan
     front(waveforms.requires_grad_(), [6000, 3000])[0].sum().backward()
     assert waveforms.grad.isfinite().all()
@@ -189,12 +204,12 @@ def test_it_computes_in_float32_whatever_surrounds_it(front, dtype):
         torch.testing.assert_close(front(waveforms), expected, atol=0, rtol=0)
 
 
-def test_a_half_precision_default_dtype_changes_nothing():
+def test_a_half_precision_default_dtype_changes_nothing(backend):
     waveforms = noise(1, 3000)
-    expected = LogMel.preset("whisper")(waveforms)
+    expected = LogMel.preset("whisper", backend=backend)(waveforms)
     torch.set_default_dtype(torch.bfloat16)
     try:
-        result = LogMel.preset("whisper")(waveforms)
+        result = LogMel.preset("whisper", backend=backend)(waveforms)
         assert torch.get_default_dtype() == torch.bfloat16
     finally:
         torch.set_default_dtype(torch.float32)
@@ -249,6 +264,7 @@ print(sed_aug.features.log_mel_spectrogram(torch.zeros(1600)).shape[1])
         ("max_db", -200, ValueError),
         ("top_db", 0, ValueError),
         ("padding", -1, ValueError),
+        ("backend", "cupy", ValueError),
     ],
 )
 def test_wrong_arguments_are_named(name, value, error):
@@ -280,7 +296,8 @@ def test_wrong_input_is_named(waveforms, lengths, error, message):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("lengths_device", ["cpu", "cuda"])
-def test_the_gpu_agrees_under_autocast_and_never_waits(front, lengths_device):
+def test_the_gpu_agrees_under_autocast_and_never_waits(options, lengths_device):
+    front = LogMel(**options)
     waveforms, lengths = noise(3, 8000), torch.tensor([8000, 3000, 0])
     expected = [result.cuda() for result in front(waveforms, lengths)]
     front, waveforms, lengths = front.cuda().half(), waveforms.cuda(), lengths.to(lengths_device)

@@ -1,0 +1,226 @@
+import multiprocessing
+import os
+import platform
+import subprocess
+import sys
+import tracemalloc
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.data import DataLoader
+
+from sed_aug.features import PRESETS, LogMel, numba_backend, numba_kernels
+from sed_aug.features.fft_plan import factorise
+from tests.features.test_log_mel import noise
+
+SIZES = [size for size in range(2, 2500) if factorise(size) is not None]
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    """The number of pieces in each call of the kernel."""
+    calls = []
+
+    def counted(waveforms, pieces, *rest):
+        calls.append(len(pieces))
+        numba_kernels.fill_pieces(waveforms, pieces, *rest)
+
+    monkeypatch.setattr(numba_backend, "fill_pieces", counted)
+    return calls
+
+
+def on_both(options, *inputs):
+    with warnings.catch_warnings(action="ignore"):  # of bands without bins
+        fronts = [LogMel(**options, backend=backend) for backend in ("numba", "torch")]
+    return [front(*inputs) for front in fronts]
+
+
+def random_options(rng):
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    n_fft = pick(*SIZES)
+    return {
+        "n_fft": n_fft,
+        "win_length": pick(n_fft, rng.integers(min(3, n_fft), n_fft + 1)),
+        "hop_length": pick(rng.integers(1, n_fft + 1), rng.integers(1, 3 * n_fft)),
+        "n_mels": rng.integers(1, 130),
+        "f_min": pick(0, 300),
+        "f_max": pick(None, 5000),
+        "window": pick("hann", "hamming", None),
+        "periodic": pick(True, False),
+        "mel_scale": pick("slaney", "htk"),
+        "norm": pick("slaney", None),
+        "power": pick(1, 2),
+        "compression": pick("db", "ln", "whisper", None),
+        "min_db": pick(-370, -100, -20),
+        "max_db": pick(None, -10),
+        "top_db": pick(None, 15, 80),
+        "padding": pick(0, rng.integers(3 * n_fft)),
+        "drop_last_frame": pick(True, False),
+    }
+
+
+def check_random_settings(seed):
+    rng = np.random.default_rng(seed)
+    options = random_options(rng)
+    samples = rng.integers(1, 150 * options["hop_length"])
+    waveforms = noise(3, samples) * torch.tensor([[1], [1e-3], [100]])
+    lengths = None if seed % 4 == 0 else rng.integers(0, samples + 1, 3)
+    if lengths is not None:
+        waveforms[torch.arange(samples) >= torch.tensor(lengths)[:, None]] = torch.nan
+
+    (ours, frames), (expected, expected_frames) = on_both(options, waveforms, lengths)
+
+    assert torch.equal(frames, expected_frames)
+    # An FFT's rounding errors go by a frame's loudest bins, so quiet bands are set against those.
+    scale = LogMel(power=options["power"], compression=options["compression"]).scale
+    for clip, own in enumerate(expected.any(1)):
+        assert not ours[clip, :, ~own].any()
+        pair = [10 ** (scale.to_db(x[clip, :, own].double()) / 20) for x in (ours, expected)]
+        loudest = pair[1].max().item() if own.any() else 0
+        torch.testing.assert_close(*pair, rtol=2e-5, atol=1e-5 * loudest)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_the_back_ends_agree_on_random_settings(seed):
+    check_random_settings(seed)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+def test_they_agree_on_a_processor_with_narrow_vectors():
+    program = """
+from sed_aug.features.vector_code import LANES
+from tests.features.test_backends import check_random_settings
+for seed in range(30):
+    check_random_settings(seed)
+print(LANES)
+"""
+    target = {**os.environ, "NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "+sse2"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=target).strip() == b"4"
+
+
+@pytest.mark.parametrize("n_fft", [2, 3, 4, 6, 14, 32, 400, 441, 960, 1024, 2048, 3375, 16384])
+def test_quiet_bands_beside_a_loud_tone_are_as_exact_as_torchs(n_fft):
+    tone = torch.sin(0.31 * torch.arange(12 * n_fft, dtype=torch.float64)).float()
+    clip = tone + 1e-4 * noise(len(tone))
+    options = {"n_fft": n_fft, "hop_length": n_fft // 2, "power": 1, "compression": None}
+    with warnings.catch_warnings(action="ignore"):
+        front = LogMel(**options)
+    window, filters = front.window.double(), front.filters.double()
+    bins = torch.stft(clip.double(), n_fft, n_fft // 2, window=window, return_complex=True)
+    exact = filters @ bins.abs()
+    ours, torchs = ((mel[0] - exact).abs() for mel, _ in on_both(options, clip[None]))
+    quiet = exact <= exact.quantile(0.8)
+    assert ours[quiet].mean() <= 2 * torchs[quiet].mean() + 1e-10
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_nan_in_a_clip_shows_in_its_features_and_no_others(name):
+    waveforms = noise(2, 8000)
+    waveforms[0, 4000] = torch.nan
+    (ours, _), (expected, _) = on_both(PRESETS[name], waveforms)
+    assert ours.isnan().flatten(1).any(1).tolist() == [True, False]
+    torch.testing.assert_close(ours, expected, atol=1e-3, rtol=0, equal_nan=True)
+
+
+def test_a_long_clip_is_shared_among_threads_and_has_one_maximum(set_threads, kernel_calls):
+    waveform = noise(1, 2_000_000) * torch.logspace(-6, 0, 2_000_000)
+    (alone, _), (expected, _) = on_both(PRESETS["whisper"], waveform)
+    torch.testing.assert_close(alone, expected, atol=1e-4, rtol=0)
+    set_threads(3)
+    kernel_calls.clear()
+    assert torch.equal(LogMel.preset("whisper")(waveform)[0], alone)
+    assert len(kernel_calls) > 1
+    assert torch.get_num_threads() == 3
+
+
+def test_scratch_does_not_grow_with_the_clip():
+    front, waveform = LogMel.preset("desed"), noise(1, 2_000_000)
+    front(waveform)
+    tracemalloc.start()
+    features, _ = front(waveform)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 0 < peak - features.nbytes < 400_000
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_forked_workers_after_the_parent_has_used_threads(set_threads):
+    front, waveforms = LogMel.preset("desed"), noise(4, 200_000)
+    set_threads(2)
+    expected, _ = front(waveforms)
+    loader = DataLoader(
+        list(waveforms),
+        num_workers=2,
+        collate_fn=lambda clips: front(torch.stack(clips))[0],
+        multiprocessing_context="fork",
+        timeout=120,
+    )
+    assert torch.equal(torch.cat(list(loader)), expected)
+
+
+def test_one_compilation_serves_all_settings():
+    for seed in range(8):
+        check_random_settings(seed)
+    assert len(numba_kernels.fill_pieces.signatures) == 1
+
+
+def test_auto_takes_numba_unless_gradients_or_the_size_forbid(kernel_calls):
+    waveforms = noise(2, 3000).requires_grad_()
+    assert LogMel()(waveforms)[0].requires_grad
+    LogMel(n_fft=511)(waveforms.detach())
+    LogMel(backend="torch")(waveforms.detach())
+    assert not kernel_calls
+    with torch.no_grad():
+        LogMel()(waveforms)
+    assert kernel_calls == [2]
+
+
+def with_tangents(front):
+    def run(waveforms):
+        with forward_ad.dual_level():
+            features, frames = front(forward_ad.make_dual(waveforms, waveforms))
+            assert forward_ad.unpack_dual(features).tangent is not None
+        return features, frames
+
+    return run
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "record",
+    [
+        lambda front, example: torch.compile(front, backend="eager", fullgraph=True),
+        lambda front, example: torch.export.export(front, (example,)).module(),
+        lambda front, example: torch.jit.trace(front, example, check_trace=False),
+        lambda front, example: make_fx(lambda x: front(x))(example),
+        lambda front, example: lambda x: [y[0] for y in torch.vmap(front)(x[None])],
+        lambda front, example: with_tangents(front),
+    ],
+    ids=["compile", "export", "trace", "make_fx", "vmap", "forward_ad"],
+)
+def test_auto_takes_torch_where_operations_are_recorded(record, kernel_calls):
+    front, waveforms = LogMel.preset("whisper"), noise(2, 3000)
+    result = record(front, torch.zeros(2, 3000))(waveforms)
+    assert not kernel_calls
+    torch.testing.assert_close(result, front(waveforms), atol=1e-4, rtol=0)
+
+
+def test_numba_by_name_runs_inside_a_compiled_model():
+    front, waveforms = LogMel(backend="numba"), noise(2, 3000)
+    result = torch.compile(front, backend="eager")(waveforms)
+    torch.testing.assert_close(result, front(waveforms), atol=0, rtol=0)
+
+
+def test_numba_by_name_refuses_what_it_cannot_do():
+    with pytest.raises(ValueError, match=r"n_fft.*above 7, got 511"):
+        LogMel(n_fft=511, backend="numba")
+    with pytest.raises(ValueError, match="'torch' or 'auto' for gradients"):
+        LogMel(backend="numba")(noise(1, 800).requires_grad_())
+    with pytest.raises(ValueError, match="on cpu, got meta"):
+        LogMel(backend="numba").to("meta")(noise(1, 800).to("meta"))
