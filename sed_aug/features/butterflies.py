@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import cmath
 import functools
 import math
 import operator
@@ -31,7 +30,7 @@ class Complex:
     def __sub__(self, other: Complex) -> Complex:
         return Complex(self.real - other.real, self.imag - other.imag)
 
-    def __mul__(self, other: Complex | complex) -> Complex:
+    def __mul__(self, other: Complex) -> Complex:
         return Complex(
             self.real * other.real - self.imag * other.imag,
             self.real * other.imag + self.imag * other.real,
@@ -51,13 +50,13 @@ class Complex:
 
 
 def dft(points: list[Complex]) -> list[Complex]:
-    """The transform of a few points, of any number."""
-    size = len(points)
-    if size % 2:
+    """The transform of 2, 4 or an odd number of points."""
+    if len(points) % 2:
         return _odd_dft(points)
-    even, odd = dft(points[::2]), dft(points[1::2])
-    pairs = [(even[k], _turned(odd[k], k / size)) for k in range(size // 2)]
-    return [a + b for a, b in pairs] + [a - b for a, b in pairs]
+    if len(points) == 2:
+        return [points[0] + points[1], points[0] - points[1]]
+    (a, b), (c, d) = dft(points[::2]), dft(points[1::2])
+    return [a + c, b + d.times_minus_i(), a - c, b - d.times_minus_i()]
 
 
 def _odd_dft(points: list[Complex]) -> list[Complex]:
@@ -72,17 +71,6 @@ def _odd_dft(points: list[Complex]) -> list[Complex]:
         sines = _total(differences[n].scaled(math.sin(angle * n)) for n in half)
         bins[k], bins[-k] = cosines + sines, cosines - sines
     return bins
-
-
-def _turned(point: Complex, turns: float) -> Complex:
-    """`point` turned clockwise, without multiplying where the angle allows."""
-    if turns == 0:
-        return point
-    if turns >= 1 / 4:
-        return _turned(point.times_minus_i(), turns - 1 / 4)
-    if turns == 1 / 8:
-        return (point + point.times_minus_i()).scaled(math.sqrt(0.5))
-    return point * cmath.exp(-2j * math.pi * turns)
 
 
 def _total(terms: Iterable[Complex]) -> Complex:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-RADICES = (8, 4, 2, 7, 5, 3)
-CACHED_POINTS = 128  # of this many points, the widest vectors fill half of a 32 KiB cache
+RADICES = (4, 2, 7, 5, 3)  # 8 saves a pass, but its legs crowd the registers and the cache
+CACHED_POINTS = 256  # in the widest vectors, these fill a 32 KiB cache
 
 
 class FftPlan(NamedTuple):
@@ -26,8 +26,7 @@ def factorise(points: int) -> list[int] | None:
     """The radix of each pass, or None if `points` has a prime factor above 7."""
     radices = []
     for radix in RADICES:
-        # 4 x 4 takes less arithmetic than 8 x 2.
-        while points % radix == 0 and (radix, points % 32) != (8, 16):
+        while points % radix == 0:
             radices.append(radix)
             points //= radix
     return radices if points == 1 else None
@@ -60,7 +59,7 @@ def _depth_first(
     """The passes over `size` points, ordered so that a block is finished while it is in cache."""
     for depth, (radix, stride, twiddle) in enumerate(levels):
         yield radix, first, size // (radix * stride), stride, twiddle
-        if size > 2 * CACHED_POINTS:
+        if size > CACHED_POINTS:
             for start in range(first, first + size, stride):
                 yield from _depth_first(levels[depth + 1 :], start, stride)
             return

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 import torch
 from torch import Tensor, nn
-from torch.autograd import forward_ad
 
 from sed_aug import arguments
 from sed_aug.features import torch_backend
@@ -157,9 +156,7 @@ class LogMel(nn.Module):
             return waveforms[:, :0].reshape(shape), frames
         if self._takes_numba(waveforms):
             compute = self._with_numba
-            if (
-                torch.compiler.is_compiling()
-            ):  # Tracing would turn the kernels' arrays into tensors.
+            if torch.compiler.is_compiling():  # It would turn the kernels' arrays into tensors.
                 compute = torch.compiler.disable(compute)
             return compute(waveforms, lengths), frames
         with torch.autocast(waveforms.device.type, enabled=False):
@@ -177,6 +174,9 @@ class LogMel(nn.Module):
     def extra_repr(self) -> str:
         shown = ("sample_rate", "n_fft", "win_length", "hop_length", "n_mels", "scale", "backend")
         return ", ".join(f"{name}={getattr(self, name)}" for name in shown)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_plan": None}  # A plan suits only one processor.
 
     @property
     def _framing(self) -> Framing:
@@ -208,13 +208,12 @@ class LogMel(nn.Module):
         return checked.float()
 
     def _takes_numba(self, waveforms: Tensor) -> bool:
-        needs_gradient = waveforms.requires_grad and torch.is_grad_enabled()
         if self.backend == "auto":
-            suits = waveforms.is_cpu and not needs_gradient and not _is_traced(waveforms)
+            suits = waveforms.is_cpu and not torch_backend.is_recorded(waveforms)
             return suits and factorise(self.n_fft) is not None
         if self.backend == "numba" and not waveforms.is_cpu:
             raise ValueError(f"backend 'numba' needs waveforms on cpu, got {waveforms.device}")
-        if self.backend == "numba" and needs_gradient:
+        if self.backend == "numba" and waveforms.requires_grad and torch.is_grad_enabled():
             raise ValueError("backend must be 'torch' or 'auto' for gradients, got 'numba'")
         return self.backend == "numba"
 
@@ -222,9 +221,7 @@ class LogMel(nn.Module):
         from sed_aug.features import numba_backend  # numba is slow to import
 
         if self._plan is None:
-            self._plan = numba_backend.make_plan(
-                self._framing, self.window, self.filters, self.power
-            )
+            self._plan = numba_backend.make_plan(self.n_fft, self.window, self.filters, self.power)
         return numba_backend.features(
             waveforms, lengths, self._framing, self._plan, self._compression
         )
@@ -233,17 +230,6 @@ class LogMel(nn.Module):
 def _as_floats(bits: Tensor) -> Tensor:
     # `torch.jit.trace` cannot record a view of another dtype.
     return (torch.view_copy if torch.jit.is_tracing() else Tensor.view)(bits, torch.float32)
-
-
-def _is_traced(waveforms: Tensor) -> bool:
-    """Whether torch is recording or transforming operations, and so would miss a kernel's."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack() > 0
-        or forward_ad.unpack_dual(waveforms).tangent is not None
-    )
 
 
 def _checked_lengths(lengths: Any, waveforms: Tensor) -> Tensor:

@@ -13,18 +13,15 @@ from sed_aug.features.settings import Compression, Framing
 from sed_aug.features.vector_code import LANES
 from sed_aug.kernels.threads import run_in_threads, split_evenly
 
-WIDEST_VECTOR = 16  # floats; plans are padded for it, so a pickled one suits any processor
-BLOCK_FRAMES = 64  # compressed together, so that the result is written in runs
+CACHE_LINE = 16  # floats
+BLOCK_FRAMES = 128  # compressed together, so that the result is written in runs
 PIECE_SAMPLES = 2**21  # in a piece's frames: about a millisecond, and worth starting a thread for
 TASKS_PER_THREAD = 4  # evens out clips of different lengths
 _NO_LIMITS = Compression(slope=1, offset=0, floor=-math.inf, ceiling=math.inf, depth=math.inf)
 
 
 class Plan(NamedTuple):
-    origin: int  # where the first frame starts
-    hop: int
-    padding: int
-    window: np.ndarray
+    window: np.ndarray  # zero-padded to the frame, and on to whole vectors
     fft: FftPlan
     power: int
     spans: np.ndarray  # for each band: its first bin, its number of bins, its first weight
@@ -38,10 +35,9 @@ class Scratch(NamedTuple):
     mel: np.ndarray
 
 
-def make_plan(framing: Framing, window: Tensor, filters: Tensor, power: int) -> Plan:
-    n_fft = framing.n_fft
+def make_plan(n_fft: int, window: Tensor, filters: Tensor, power: int) -> Plan:
     before = (n_fft - len(window)) // 2
-    after = n_fft - len(window) - before + -n_fft % WIDEST_VECTOR
+    after = n_fft - len(window) - before + -n_fft % LANES
     halved = np.pad(window.numpy() / 2, (before, after))  # untangling doubles every bin
 
     spans, weights = [], np.empty(0, np.float32)
@@ -49,16 +45,7 @@ def make_plan(framing: Framing, window: Tensor, filters: Tensor, power: int) -> 
         used = np.flatnonzero(band) if band.any() else [0]
         spans.append((used[0], used[-1] + 1 - used[0], len(weights)))
         weights = np.append(weights, band[used[0] : used[-1] + 1])
-    return Plan(
-        -(n_fft // 2),
-        framing.hop,
-        framing.padding,
-        halved,
-        plan_fft(n_fft),
-        power,
-        np.array(spans, np.int64),
-        weights,
-    )
+    return Plan(halved, plan_fft(n_fft), power, np.array(spans, np.int64), weights)
 
 
 def features(
@@ -72,7 +59,7 @@ def features(
     clips, samples = audio.shape
     counts = np.full(clips, samples) if lengths is None else lengths.numpy()
     frames = framing.computed_frames(counts)
-    # numpy asks for huge pages, which torch does not; small ones cost more than the features.
+    # numpy asks for huge pages, which torch does not; faults on small ones can outlast the work.
     out = np.empty((clips, len(plan.spans), framing.computed_frames(samples)), np.float32)
     for clip in np.flatnonzero(frames < out.shape[2]):
         out[clip, :, frames[clip] :] = 0
@@ -85,7 +72,8 @@ def features(
 
     def fill(task: range) -> None:
         own = slice(task.start, task.stop)
-        fill_pieces(audio, pieces[own], plan, is_log, limits, _scratch(plan), out, peaks[own])
+        scratch = _scratch(plan, framing.hop)
+        fill_pieces(audio, pieces[own], framing, plan, is_log, limits, scratch, out, peaks[own])
 
     def finish_long_clips(task: range) -> None:
         for clip, _, total, first, stop in pieces[task].tolist():
@@ -109,10 +97,10 @@ def _cut_into_pieces(samples: np.ndarray, frames: np.ndarray, piece_frames: int)
     return np.array(pieces, np.int64).reshape(-1, 5)
 
 
-def _scratch(plan: Plan) -> Scratch:
+def _scratch(plan: Plan, hop: int) -> Scratch:
     size = len(plan.window)
     return Scratch(
-        edge=_aligned_zeros((LANES - 1) * min(plan.hop, size) + size),
+        edge=_aligned_zeros((LANES - 1) * min(hop, size) + size),
         tile=_aligned_zeros(size * plan.fft.spread * LANES),
         spectrum=_aligned_zeros((plan.fft.points + 1) * LANES),
         mel=_aligned_zeros(len(plan.spans) * BLOCK_FRAMES).reshape(-1, BLOCK_FRAMES),
@@ -121,5 +109,5 @@ def _scratch(plan: Plan) -> Scratch:
 
 def _aligned_zeros(count: int) -> np.ndarray:
     """A vector that straddles two cache lines takes twice as long to move."""
-    room = np.zeros(count + WIDEST_VECTOR, np.float32)
-    return room[-room.ctypes.data // room.itemsize % WIDEST_VECTOR :][:count]
+    room = np.zeros(count + CACHE_LINE, np.float32)
+    return room[-room.ctypes.data // room.itemsize % CACHE_LINE :][:count]

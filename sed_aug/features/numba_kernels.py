@@ -1,4 +1,8 @@
-"""The CPU kernels: pieces of clips go from samples to features, a few frames at a time."""
+"""The CPU kernels: pieces of clips go from samples to features, a few frames at a time.
+
+numba renews its disk cache only when this file changes. After editing the code that it takes from
+other files, delete the `.nbi` files in `__pycache__`.
+"""
 
 from typing import Any
 
@@ -15,6 +19,7 @@ from sed_aug.kernels.simd import log2
 def fill_pieces(
     waveforms: Any,
     pieces: Any,
+    framing: Any,
     plan: Any,
     is_log: bool,
     compression: Any,
@@ -33,7 +38,7 @@ def fill_pieces(
         peak = uint32(0)
         for frame in range(first, stop, width):
             count = min(width, stop - frame)
-            _mel_bands(waveforms[clip], samples, frame, count, plan, scratch)
+            _mel_bands(waveforms[clip], samples, frame, count, framing, plan, scratch)
             peak = max(peak, _compress(scratch.mel, count, compression, is_log, out[clip], frame))
         peaks[piece] = uint32(peak).view(float32)
         if stop - first == frames:  # The whole clip, which is still in cache.
@@ -41,12 +46,14 @@ def fill_pieces(
 
 
 @kernel
-def _mel_bands(clip: Any, samples: int, first: int, count: int, plan: Any, scratch: Any) -> None:
+def _mel_bands(
+    clip: Any, samples: int, first: int, count: int, framing: Any, plan: Any, scratch: Any
+) -> None:
     """The bands of `count` frames, into `scratch.mel`."""
     fft, tile, spectrum, mel = plan.fft, scratch.tile, scratch.spectrum, scratch.mel
     for column in range(0, count, LANES):
-        start = plan.origin + (first + column) * plan.hop
-        _cut_frames(clip, samples, start, min(LANES, count - column), plan, scratch.edge, tile)
+        used = min(LANES, count - column)
+        _cut_frames(clip, samples, first + column, used, framing, plan, scratch)
         transform(tile, fft.passes, len(fft.passes), fft.twiddles)
         pairs = len(fft.untangling)
         untangle(tile, fft.points, fft.places, fft.untangling, pairs, plan.power, spectrum)
@@ -55,10 +62,12 @@ def _mel_bands(clip: Any, samples: int, first: int, count: int, plan: Any, scrat
 
 @kernel
 def _cut_frames(
-    clip: Any, samples: int, start: int, count: int, plan: Any, edge: Any, tile: Any
+    clip: Any, samples: int, first: int, count: int, framing: Any, plan: Any, scratch: Any
 ) -> None:
     """Fills the tile with the FFT's input. Only this stage knows how frames are made."""
-    size, hop, spread = len(plan.window), plan.hop, plan.fft.spread
+    size, hop, spread = len(plan.window), framing.hop, plan.fft.spread
+    edge, tile = scratch.edge, scratch.tile
+    start = first * hop - framing.n_fft // 2
     if start < 0 or start + (LANES - 1) * hop + size > samples:
         # Frames that reach outside the clip are copied, each sample once, and read from the copy.
         step, copied = min(hop, size), 0
@@ -66,7 +75,7 @@ def _cut_frames(
             for index in range(copied, lane * step + size):
                 position = start + lane * (hop - step) + index
                 if not 0 <= position < samples:
-                    position = _reflect(position, samples + plan.padding)
+                    position = _reflect(position, samples + framing.padding)
                 edge[uint64(index)] = clip[uint64(position)] if position < samples else 0
             copied = lane * step + size
         clip, start, hop = edge, 0, step

@@ -5,6 +5,7 @@ import math
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from sed_aug.features.settings import Compression, Framing
 from sed_aug.ops.sequences import reflect
@@ -20,14 +21,24 @@ def features(
     compression: Compression | None,
 ) -> Tensor:
     frames = framing.computed_frames(waveforms.shape[1])
-    span = (frames - 1) * framing.hop + framing.n_fft
-    mel = filters @ _spectrum(
-        _extend(waveforms, lengths, framing)[:, :span], framing, window, power
-    )
+    extended = _extend(waveforms, lengths, framing)[:, : (frames - 1) * framing.hop + framing.n_fft]
+    mel = filters @ _spectrum(extended, framing, window, power)
     if lengths is None:
         return mel if compression is None else _compress(mel, None, compression)
     own = _first(framing.computed_frames(lengths), frames)[:, None]
     return (mel if compression is None else _compress(mel, own, compression)).where(own, 0)
+
+
+def is_recorded(values: Tensor) -> bool:
+    """Whether torch follows what is done to `values`, for gradients, a graph or a transform."""
+    return (
+        (values.requires_grad and torch.is_grad_enabled())
+        or torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack() > 0
+        or forward_ad.unpack_dual(values).tangent is not None
+    )
 
 
 def _extend(waveforms: Tensor, lengths: Tensor | None, framing: Framing) -> Tensor:
@@ -60,12 +71,12 @@ def _spectrum(extended: Tensor, framing: Framing, window: Tensor, power: int) ->
     if power == 2:
         return powers
     # `relu_` changes no value; it stops the root's infinite gradient at silence.
-    return powers.relu_().sqrt() if powers.requires_grad else powers.sqrt_()
+    return powers.relu_().sqrt() if is_recorded(powers) else powers.sqrt_()
 
 
 def _compress(mel: Tensor, own: Tensor | None, compression: Compression) -> Tensor:
     slope, offset, floor, ceiling, depth = compression
-    if mel.requires_grad:  # The logarithm's gradient is infinite at silence.
+    if is_recorded(mel):  # The logarithm's gradient is infinite at silence.
         mel = mel.clamp(min=2 ** ((floor - offset) / slope - 1))
     levels = mel.log2().mul_(slope)
     if offset:

@@ -13,7 +13,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.data import DataLoader
 
-from sed_aug.features import PRESETS, LogMel, numba_backend, numba_kernels
+from sed_aug.features import PRESETS, LogMel, numba_backend, numba_kernels, torch_backend
 from sed_aug.features.fft_plan import factorise
 from tests.features.test_log_mel import noise
 
@@ -146,7 +146,7 @@ def test_scratch_does_not_grow_with_the_clip():
     features, _ = front(waveform)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert 0 < peak - features.nbytes < 400_000
+    assert 0 < peak - features.nbytes < 500_000
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
@@ -209,6 +209,24 @@ def test_auto_takes_torch_where_operations_are_recorded(record, kernel_calls):
     result = record(front, torch.zeros(2, 3000))(waveforms)
     assert not kernel_calls
     torch.testing.assert_close(result, front(waveforms), atol=1e-4, rtol=0)
+
+
+def test_a_compiled_front_end_takes_any_length():
+    front = LogMel.preset("step_audio")
+    compiled = torch.compile(front, backend="eager", fullgraph=True, dynamic=True)
+    for waveforms in noise(2, 3000), noise(3, 4100):
+        torch.testing.assert_close(compiled(waveforms), front(waveforms), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("lengths", [None, torch.empty(2, dtype=torch.int64, device="meta")])
+def test_the_torch_back_end_reads_no_values(name, lengths):
+    """On a GPU, that would be a wait. Meta tensors have none to read."""
+    front = LogMel.preset(name)
+    expected = front(noise(2, 3000))[0].shape
+    front.to("meta")
+    settings = front._framing, front.window, front.filters, front.power, front._compression
+    assert torch_backend.features(noise(2, 3000).to("meta"), lengths, *settings).shape == expected
 
 
 def test_numba_by_name_runs_inside_a_compiled_model():
