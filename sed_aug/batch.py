@@ -90,6 +90,11 @@ class Batch:
         return self.signal.shape[0]
 
     @property
+    def bands(self) -> int:
+        """A waveform counts as one band."""
+        return 1 if self.features is None else self.features.shape[-2]
+
+    @property
     def frames(self) -> int:
         return self.signal.shape[-1]
 
@@ -154,6 +159,11 @@ class Batch:
         batch = copy.copy(self)
         vars(batch).update(with_named_values(vars(self), values))
         return batch
+
+    def tensors(self) -> list[Tensor]:
+        """The signal, every stream, and the scale's values for each clip."""
+        of_scale = self.scale.per_clip.values() if isinstance(self.scale, Scale) else ()
+        return [self.signal, *self.streams(*Kind).values(), *of_scale]
 
     def map_tensors(self, function: Callable[[Tensor], Tensor]) -> Batch:
         """A new Batch with `function` applied to every tensor."""

@@ -78,23 +78,25 @@ class Scale:
     def gain(self, features: Tensor, db: Tensor) -> Tensor:
         """`features` (B, ...) made louder by `db`, which broadcasts against them."""
         if self.is_linear:
-            return features * torch.exp(db * self._nepers_per_db())
+            return features * torch.exp(db * self.nepers_per_db)
         return features + db * self.affine(features)[0]
 
     def to_db(self, features: Tensor) -> Tensor:
         if self.is_linear:
-            return features.log() / self._nepers_per_db()
+            return features.log() / self.nepers_per_db
         slope, offset = self.affine(features)
         return (features - offset) / slope
 
     def from_db(self, db: Tensor) -> Tensor:
         if self.is_linear:
             ceiling = math.floor(math.log(torch.finfo(db.dtype).max))
-            return (db * self._nepers_per_db()).clamp(max=ceiling).exp()
+            return (db * self.nepers_per_db).clamp(max=ceiling).exp()
         slope, offset = self.affine(db)
         return db * slope + offset
 
-    def _nepers_per_db(self) -> float:
+    @property
+    def nepers_per_db(self) -> float:
+        """How much a linear scale's logarithm grows with a decibel."""
         return NEPERS_PER_DB / _LINEAR_SCALES[str(self.name)]
 
     def affine(self, like: Tensor) -> tuple[Tensor | float, Tensor | float]:
@@ -102,17 +104,22 @@ class Scale:
         if not self.is_log:
             raise ValueError(f"the {self.name!r} scale is not an affine function of decibels")
         shape = (-1,) + (1,) * (like.ndim - 1)
-        shaped = {name: value.to(like).reshape(shape) for name, value in self.per_clip.items()}
+        shaped = {name: value.to(like, non_blocking=value.is_cpu).reshape(shape) for name, value in self.per_clip.items()}
         return shaped.get("slope", self.slope), shaped.get("offset", self.offset)
 
-    def _identity(self) -> tuple[object, ...]:
-        values = (torch.as_tensor(v, dtype=torch.float64) for v in (self.slope, self.offset))
-        return self.is_log or self.name, *(value.tolist() for value in values)
+    def _form(self) -> tuple[object, ...]:
+        return self.is_log or self.name, *self.per_clip
+
+    def _values(self) -> list[object]:
+        return [v.tolist() if isinstance(v, Tensor) else v for v in (self.slope, self.offset)]
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, str) and other in SCALE_NAMES:
             other = Scale.of(other)
-        return isinstance(other, Scale) and self._identity() == other._identity()
+        # The form first, since reading values could stall a GPU.
+        if not isinstance(other, Scale) or self._form() != other._form():
+            return False
+        return self._values() == other._values()
 
     def __hash__(self) -> int:
         return hash(next((name for name in SCALE_NAMES if self == name), None))

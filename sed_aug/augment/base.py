@@ -10,7 +10,7 @@ from sed_aug import arguments
 from sed_aug.batch import Batch
 from sed_aug.dice import PER_CHOICES, Dice
 from sed_aug.primitives import Chain, Params
-from sed_aug.primitives.execute import execute
+from sed_aug.primitives.execute import checked_steps, execute
 
 
 class Augmentation(nn.Module, ABC):
@@ -37,12 +37,18 @@ class Augmentation(nn.Module, ABC):
         return self._sample(batch, Dice.for_all(clips, rng)) if self.training else Chain()
 
     @final
-    def transform(self, batch: Batch, params: Params) -> Batch:
-        """A new Batch with the draw applied. Streams that it leaves alone are not copied."""
-        return execute(_checked(batch), params)
+    def transform(self, batch: Batch, params: Params, *, backend: str = "auto") -> Batch:
+        """A new Batch with the draw applied. Streams that it leaves alone are not copied.
 
-    def forward(self, batch: Batch, rng: np.random.Generator | None = None) -> Batch:
-        return self.transform(batch, self.sample(batch, rng))
+        `backend` is "torch", "numba" or "cupy". "auto" takes numba for CPU tensors that need no
+        gradient, and torch for all others.
+        """
+        return execute(batch, checked_steps(_checked(batch), params), backend)
+
+    def forward(
+        self, batch: Batch, rng: np.random.Generator | None = None, *, backend: str = "auto"
+    ) -> Batch:
+        return self.transform(batch, self.sample(batch, rng), backend=backend)
 
     def _sample(self, batch: Batch, dice: Dice) -> Params:
         return self.draw(batch, dice.narrowed(self.p, self.per)) if self.training else Chain()

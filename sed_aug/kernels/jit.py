@@ -14,3 +14,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # No folder can be written to, as in a read-only container.
         return numba.njit(**options)(function)
+
+
+def inner(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For code that only kernels call, and that allocates nothing.
+
+    Without a Python entry point or reference counts, it compiles and runs faster.
+    """
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options: dict[str, Any] = {"_nrt": False, "error_model": "numpy", **wrappers}
+    return numba.njit(**options)(function)

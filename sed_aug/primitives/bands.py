@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch
-from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.base import Primitive, check_partners
 from sed_aug.primitives.planes import padded_with, per_clip, signal_planes, with_signal
 
 SILENT_CLIP_LEVEL = 1e-10  # what a clip of zeros counts as, to give it decibels
@@ -21,7 +21,9 @@ class BandGain(Primitive):
 
     def check(self, batch: Batch) -> None:
         batch.require_decibels("A gain")
-        drawn, bands = self.db.shape[1], batch.signal.shape[-2]
+        if self.db.ndim != 2 or len(self.db) != batch.clips:
+            raise ValueError(f"db must be ({batch.clips}, bands), got {tuple(self.db.shape)}")
+        drawn, bands = self.db.shape[1], batch.bands
         if drawn != bands:
             raise ValueError(f"params were drawn for {drawn} bands, but features has {bands}")
 
@@ -44,6 +46,7 @@ class BandRestyle(Primitive):
     eps: float
 
     def check(self, batch: Batch) -> None:
+        check_partners(self.partners)
         batch.require_scale("MixStyle")
 
     def run(self, batch: Batch) -> Batch:

@@ -25,6 +25,9 @@ class Primitive(ABC):
     def moves_labels(self) -> bool:
         return False
 
+    def lengths_after(self, lengths: Tensor) -> Tensor:
+        return lengths
+
     @abstractmethod
     def check(self, batch: Batch) -> None:
         """Raises if it cannot serve the batch, whichever clips were chosen."""
@@ -39,6 +42,12 @@ class Chain(tuple["Params", ...]):
 
 
 Params = Primitive | Chain
+
+
+def check_partners(partners: Tensor) -> None:
+    """The kernels would read outside the batch."""
+    if not all(0 <= partner < len(partners) for partner in partners.tolist()):
+        raise ValueError(f"partners must be from 0 to {len(partners) - 1}, got {partners.tolist()}")
 
 
 def flatten(params: Params) -> Iterator[Primitive]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch, Kind
-from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.base import Primitive, check_partners
 from sed_aug.primitives.planes import (
     padded_with,
     per_clip,
@@ -40,6 +40,7 @@ class Blend(Primitive):
         return True
 
     def check(self, batch: Batch) -> None:
+        check_partners(self.partners)
         if self.energy:
             batch.require_decibels("Blending energies")
         if self.needs_fill(batch):
@@ -53,30 +54,32 @@ class Blend(Primitive):
             planes = self._mixed_energies(planes, batch.require_decibels("Blending energies"))
         else:
             planes = self._mixed(planes)
-        return with_signal(self.move_streams(batch), self.mixed_clips(batch), planes)
+        return with_signal(self.move_streams(batch), self._mixed_clips(batch.valid_frames()), planes)
 
     def needs_fill(self, batch: Batch) -> bool:
         if batch.lengths is None:
             return False
         fill_is_known = batch.features is None or batch.scale is not None or self.fill is not None
-        return fill_is_known or bool((batch.lengths != batch.lengths[0]).any())
+        if fill_is_known and not batch.lengths.is_cpu:
+            return True  # Finding out would stall the device.
+        return bool((batch.lengths != batch.lengths[0]).any())
 
-    def mixed_clips(self, batch: Batch) -> Tensor:
+    def lengths_after(self, lengths: Tensor) -> Tensor:
+        return torch.where(self._mixed_clips(lengths), lengths.maximum(lengths[self.partners]), lengths)
+
+    def _mixed_clips(self, lengths: Tensor) -> Tensor:
         """(B,): the chosen clips, less those where either side has no valid frame."""
-        heard = batch.valid_frames() > 0
-        return self.chosen & heard & heard[self.partners]
+        return self.chosen & (lengths > 0) & (lengths[self.partners] > 0)
 
     def move_streams(self, batch: Batch) -> Batch:
         """Everything but the signal: lengths, scale, labels and embeddings."""
-        chosen = self.mixed_clips(batch)
+        chosen = self._mixed_clips(batch.valid_frames())
         mixed = batch
         if batch.lengths is not None:
-            own = batch.valid_frames()
-            lengths = torch.where(chosen, own.maximum(own[self.partners]), own)
-            mixed = batch.updated({"lengths": lengths.to(batch.lengths)})
+            mixed = batch.updated({"lengths": self.lengths_after(batch.lengths)})
 
         def mixed_rows(rows: Tensor, union: bool = False) -> Tensor:
-            rows = self._mixable(rows.to(chosen.device), union)
+            rows = self._mixable(rows.to(chosen.device, non_blocking=True), union)
             new = self._mixed(rows, union).to(rows.dtype)
             return torch.where(per_clip(chosen, rows), new, rows)
 

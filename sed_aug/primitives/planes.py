@@ -11,6 +11,14 @@ def widened(values: Tensor) -> Tensor:
     return values.to(torch.promote_types(values.dtype, torch.float32))
 
 
+def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """`values` in `dtype`. Those that are finite stay so in float16."""
+    if dtype == torch.float16 and values.dtype != dtype:
+        largest = torch.finfo(dtype).max
+        values = torch.where(values.isinf(), values, values.clamp(-largest, largest))
+    return values.to(dtype)
+
+
 def along_time(mask: Tensor, like: Tensor) -> Tensor:
     """(B, T) shaped to broadcast against `like` (B, ..., T)."""
     return mask.reshape(len(mask), *(1,) * (like.ndim - 2), -1)
@@ -29,18 +37,14 @@ def padded_with(batch: Batch, stream: Tensor, value: Tensor | float) -> Tensor:
 
 
 def signal_planes(batch: Batch) -> Tensor:
-    """The signal as (B, C, F, T), widened, with zeros for padding. A waveform is one band."""
-    signal = widened(batch.signal)
-    bands = 1 if batch.features is None else signal.shape[-2]
-    return padded_with(batch, signal.reshape(batch.clips, -1, bands, batch.frames), 0.0)
+    """The signal as (B, C, F, T), widened, with zeros for padding."""
+    planes = widened(batch.signal).reshape(batch.clips, -1, batch.bands, batch.frames)
+    return padded_with(batch, planes, 0.0)
 
 
 def written(batch: Batch, chosen: Tensor, new: Tensor, old: Tensor) -> Tensor:
     """`new` at the valid frames of the chosen clips, and `old` bit for bit everywhere else."""
-    new = new.reshape(old.shape)
-    if new.dtype != old.dtype:
-        largest = torch.finfo(old.dtype).max
-        new = new.clamp(-largest, largest).to(old.dtype)
+    new = narrowed(new.reshape(old.shape), old.dtype)
     changed = batch.valid_mask(old.shape[-1]) & chosen[:, None]
     return torch.where(along_time(changed, old), new, old)
 

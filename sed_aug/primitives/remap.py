@@ -79,8 +79,7 @@ def time_axis(batch: Batch) -> Axis:
 
 
 def frequency_axis(batch: Batch) -> Axis:
-    bands = batch.signal.shape[-2]
-    return Axis(bands, torch.full((batch.clips, 1), bands, device=batch.signal.device))
+    return Axis(batch.bands, torch.full((batch.clips, 1), batch.bands, device=batch.signal.device))
 
 
 def _read(values: Tensor, dim: int, tap: Tap, fill: Tensor | None) -> Tensor:

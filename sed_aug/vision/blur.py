@@ -89,16 +89,8 @@ def _choose_backend(backend: str | None, device: torch.device, needs_gradient: b
         if device.type == "cpu":
             return "numba"
         return "cupy" if device.type == "cuda" and cuda.cupy_is_usable() else "torch"
-    if backend == "torch":
-        return backend
-    wanted = "cpu" if backend == "numba" else "cuda"
-    if device.type != wanted:
-        hint = f"; {cuda.INSTALL_HINT}" if backend == "cupy" else ""
-        raise ValueError(f"backend {backend!r} needs images on {wanted}, got {device}{hint}")
-    if needs_gradient:
-        raise ValueError(f"backend must be 'torch' or 'auto' for gradients, got {backend!r}")
-    if backend == "cupy":
-        cuda.require_cupy()
+    if backend != "torch":
+        cuda.check_kernel_backend(backend, device, needs_gradient)
     return backend
 
 

@@ -1,0 +1,129 @@
+"""What the row loops need from LLVM to be vectorised."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba import extending, types
+from numba.core import cgutils
+
+from sed_aug.kernels import simd
+
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
+overload: Any = extending.overload
+
+TAPS = 4
+BLOCK = 16  # outputs of `interpolate_block`
+
+
+@intrinsic
+def pointer(_: Any, address: Any, like: Any) -> Any:
+    """A pointer to values of the type of `like`. It has no reference count or index wrap-around."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(like.dtype)(types.int64, like), generate
+
+
+@intrinsic
+def advanced(_: Any, start: Any, count: Any) -> Any:
+    """The pointer `count` values further on."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.gep(values[0], [values[1]])
+
+    return start(start, types.int64), generate
+
+
+@intrinsic
+def as_value(_: Any, number: Any, like: Any) -> Any:
+    """`number` in the precision of the pointer or array `like`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.cast(builder, values[0], signature.args[0], signature.return_type)
+
+    return like.dtype(number, like), generate
+
+
+@intrinsic
+def plus(_: Any, total: Any, value: Any) -> Any:
+    """An addition that may be reordered, so that a sum can run in many lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fadd(*values, flags=("reassoc", "contract", "nsz"))
+
+    return total(total, total), generate
+
+
+@intrinsic
+def least(_: Any, one: Any, other: Any) -> Any:
+    """A minimum that may be reordered, and need not heed NaN."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(values[0].type, [values[0].type] * 2)
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.minnum.f{one.bitwidth}")
+        return builder.call(function, values, fastmath=("nnan", "nsz"))
+
+    return one(one, one), generate
+
+
+@intrinsic
+def interpolate_block(_: Any, out: Any, values: Any, firsts: Any, weights: Any) -> Any:
+    """`out[i]` = the dot product of `TAPS` `values` from `firsts[i]` on, and as many `weights`.
+
+    Loading each output's taps as one short vector is several times faster than gathering.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        target, source, indices, factors = arguments
+        element, align = context.get_value_type(out.dtype), out.dtype.bitwidth // 8
+
+        def vector_at(start: Any, size: int) -> Any:
+            return builder.bitcast(start, ir.VectorType(element, size).as_pointer())
+
+        def shuffled(one: Any, other: Any, lanes: range) -> Any:
+            mask = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+            return builder.shuffle_vector(one, other, mask)
+
+        parts = []
+        for lane in range(BLOCK):
+            first = builder.load(builder.gep(indices, [ir.IntType(64)(lane)]))
+            parts.append(builder.load(vector_at(builder.gep(source, [first]), TAPS), align=align))
+        while len(parts) > 1:
+            lanes = range(2 * parts[0].type.count)
+            parts = [shuffled(*parts[index : index + 2], lanes) for index in range(0, len(parts), 2)]
+        terms = builder.fmul(parts[0], builder.load(vector_at(factors, TAPS * BLOCK), align=align))
+        while (size := terms.type.count) > BLOCK:
+            terms = builder.fadd(*(shuffled(terms, terms, range(odd, size, 2)) for odd in (0, 1)))
+        builder.store(terms, vector_at(target, BLOCK), align=align)
+        return context.get_dummy_value()
+
+    return types.void(out, values, firsts, weights), generate
+
+
+def log(value: Any) -> Any:
+    """The natural logarithm of a value above 0."""
+    return np.log(value)
+
+
+def exp(value: Any) -> Any:
+    """Stays finite, as `Scale.from_db` does."""
+    return np.exp(min(value, 709.0))
+
+
+@overload(log)
+def _compiled_log(value: Any) -> Any:
+    def in_float32(value: Any) -> Any:
+        return simd.log2(max(value, np.float32(simd.SMALLEST_NORMAL))) * np.float32(simd.LN2)
+
+    return in_float32 if value == types.float32 else log
+
+
+@overload(exp)
+def _compiled_exp(value: Any) -> Any:
+    def in_float32(value: Any) -> Any:
+        exponent = min(value, np.float32(88)) * np.float32(1 / simd.LN2)
+        return simd.exp2(exponent) if exponent > np.float32(-125) else np.float32(0)
+
+    return in_float32 if value == types.float32 else exp

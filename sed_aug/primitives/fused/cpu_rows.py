@@ -1,0 +1,151 @@
+"""Loops over the first `count` values of a row. Rows are pointers; numbers are in their precision."""
+
+from typing import Any
+
+import numpy as np
+
+from sed_aug.kernels.jit import inner
+from sed_aug.primitives.fused.cpu_intrinsics import (
+    BLOCK,
+    TAPS,
+    advanced,
+    as_value,
+    exp,
+    interpolate_block,
+    least,
+    log,
+    plus,
+)
+
+
+@inner
+def copy(out: Any, row: Any, count: int) -> None:
+    for at in range(count):
+        out[at] = row[at]
+
+
+@inner
+def fill(out: Any, value: Any, count: int) -> None:
+    for at in range(count):
+        out[at] = value
+
+
+@inner
+def affine(out: Any, row: Any, centre: Any, factor: Any, offset: Any, count: int) -> None:
+    for at in range(count):
+        out[at] = (row[at] - centre) * factor + offset
+
+
+@inner
+def affine_in_place(row: Any, centre: Any, factor: Any, offset: Any, count: int) -> None:
+    """Apart from `affine`, whose check for overlap would choose a scalar loop."""
+    for at in range(count):
+        row[at] = (row[at] - centre) * factor + offset
+
+
+@inner
+def affine_of_logs(out: Any, row: Any, centre: Any, factor: Any, offset: Any, count: int) -> None:
+    for at in range(count):
+        moved = exp((log(row[at]) - centre) * factor + offset)
+        out[at] = moved if row[at] > 0 else as_value(0, out)
+
+
+@inner
+def logs(out: Any, row: Any, floor: Any, count: int) -> None:
+    for at in range(count):
+        out[at] = log(max(row[at], floor))
+
+
+@inner
+def clip_negatives(row: Any, count: int) -> None:
+    zero = as_value(0, row)
+    for at in range(count):
+        row[at] = zero if row[at] < zero else row[at]
+
+
+@inner
+def lerp(out: Any, own: Any, other: Any, weight: Any, count: int) -> None:
+    """From the heavier side, as torch does, which is exact at the ends and for equal values."""
+    near, far = (other, own) if weight < 0.5 else (own, other)
+    share = least(weight, as_value(1, out) - weight)
+    for at in range(count):
+        out[at] = near[at] + (far[at] - near[at]) * share
+
+
+@inner
+def union(out: Any, own: Any, other: Any, count: int) -> None:
+    for at in range(count):
+        out[at] = own[at] if own[at] > other[at] else other[at]
+
+
+@inner
+def root_of_squares(out: Any, own: Any, other: Any, weight: Any, count: int) -> None:
+    rest = as_value(1, out) - weight
+    for at in range(count):
+        out[at] = np.sqrt(weight * own[at] * own[at] + rest * other[at] * other[at])
+
+
+@inner
+def log_of_sum(out: Any, own: Any, other: Any, to_logs: Any, back: Any, count: int) -> None:
+    """`to_logs` holds a factor and an offset for each side, and `back` those for the result."""
+    one = as_value(1, out)
+    for at in range(count):
+        first, second = own[at] * to_logs[0] + to_logs[1], other[at] * to_logs[2] + to_logs[3]
+        out[at] = (max(first, second) + log(one + exp(-abs(first - second)))) * back[0] + back[1]
+
+
+@inner
+def weighted_sum(out: Any, rows: Any, weights: Any, count: int) -> None:
+    (a, b, c, d), (wa, wb, wc, wd) = rows, weights
+    for at in range(count):
+        out[at] = a[at] * wa + b[at] * wb + c[at] * wc + d[at] * wd
+
+
+@inner
+def interpolate(out: Any, window: Any, firsts: Any, weights: Any, count: int) -> None:
+    blocks = count // BLOCK * BLOCK
+    for at in range(0, blocks, BLOCK):
+        interpolate_block(advanced(out, at), window, advanced(firsts, at), advanced(weights, TAPS * at))
+    for at in range(blocks, count):
+        out[at] = 0
+        for tap in range(TAPS):
+            out[at] += window[firsts[at] + tap] * weights[TAPS * at + tap]
+
+
+@inner
+def gather(out: Any, row: Any, sources: Any, count: int) -> None:
+    """Negative sources give zeros."""
+    for at in range(count):
+        out[at] = row[sources[at]] if sources[at] >= 0 else as_value(0, out)
+
+
+@inner
+def total(row: Any, count: int) -> Any:
+    result = as_value(0, row)
+    for at in range(count):
+        result = plus(result, row[at])
+    return result
+
+
+@inner
+def squared_distance(row: Any, centre: Any, count: int) -> Any:
+    result = as_value(0, row)
+    for at in range(count):
+        result = plus(result, (row[at] - centre) * (row[at] - centre))
+    return result
+
+
+@inner
+def lowest(row: Any, sign: Any, count: int) -> Any:
+    result = as_value(np.inf, row)
+    for at in range(count):
+        result = least(result, row[at] * sign)
+    return result
+
+
+@inner
+def least_positive(row: Any, count: int) -> Any:
+    result = none = as_value(np.inf, row)
+    for at in range(count):
+        result = least(result, row[at] if row[at] > 0 else none)
+    return result

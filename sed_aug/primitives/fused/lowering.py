@@ -1,0 +1,164 @@
+"""From primitives to a program."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from sed_aug.batch import Batch
+from sed_aug.primitives.axis_maps import AxisMap, Erase, Roll, Window
+from sed_aug.primitives.bands import BandGain, BandRestyle
+from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.blend import Blend
+from sed_aug.primitives.fused.program import DRAW, NO_SLOT, OP, Code, Mode, Program, Role
+from sed_aug.primitives.remap import Remap
+from sed_aug.primitives.silence import Fill, silence_scale
+from sed_aug.scale import Scale
+
+_FRAME_STREAMS = Role.FRAME_LABELS | Role.EMBEDDINGS
+_LABELS = Role.FRAME_LABELS | Role.CLIP_LABELS
+
+
+def can_lower(step: Primitive) -> bool:
+    """False for primitives and maps that users have written, which only torch can run."""
+    if type(step) is Remap:
+        maps = (axis_map for axis_map in (step.time, step.frequency) if axis_map is not None)
+        return all(type(axis_map) in (Roll, Erase, Window) for axis_map in maps)
+    return type(step) in (BandGain, BandRestyle, Blend)
+
+
+def lower(steps: Sequence[Primitive], batch: Batch) -> Program:
+    writer = _Writer(batch, len(steps))
+    for step in steps:
+        if isinstance(step, Remap):
+            writer.remap(step)
+        elif isinstance(step, Blend):
+            writer.blend(step)
+        elif isinstance(step, BandRestyle):
+            writer.restyle(step)
+        elif isinstance(step, BandGain):
+            writer.gain(step)
+    gains = np.stack(writer.gains) if writer.gains else np.zeros((0, 1, 1), np.float32)
+    return Program(np.array(writer.ops, OP), writer.draws[: writer.draw + 1], gains, writer.slots)
+
+
+class _Writer:
+    def __init__(self, batch: Batch, steps: int) -> None:
+        self.batch = batch
+        self.scale = None if batch.scale is None else Scale.of(batch.scale)
+        self.ops: list[tuple[Any, ...]] = []
+        self.draws = np.zeros((2 * steps, batch.clips), DRAW)  # no step needs more than two
+        self.draw = -1
+        self.gains: list[np.ndarray] = []
+        self.slots = 0
+
+    def remap(self, step: Remap) -> None:
+        maps = [(each, across) for each, across in ((step.time, False), (step.frequency, True)) if each]
+        windows = [across for each, across in maps if isinstance(each, Window)]
+        never_negative = bool(windows) and self.scale is not None and not self.scale.is_log
+        fill: dict[str, Any] = {}
+        for axis_map, across_bands in maps:
+            code, extent = self._draw_map(step, axis_map)
+            if step.uncovers and not fill:
+                fill = self._fill(step.fill)
+            mode = Mode.NON_NEGATIVE if never_negative and across_bands == windows[-1] else Mode.PLAIN
+            self._op(code, mode=mode, extent=extent, across_bands=across_bands, **fill)
+            if not across_bands:
+                self._move_streams(code, extent)
+
+    def gain(self, step: BandGain) -> None:
+        self._draw(chosen=step.chosen)
+        self._op(Code.GAIN, number=self._nepers_per_db(), slot=len(self.gains))
+        self.gains.append(step.db.numpy().astype(np.float32, copy=False))
+
+    def blend(self, step: Blend) -> None:
+        fill = {}
+        if step.needs_fill(self.batch):
+            self._draw_involved(step)
+            fill = self._fill(step.fill)
+        self._draw(chosen=step.chosen, amount=step.weights, partner=step.partners)
+        mode = Mode.PLAIN
+        if step.energy and self.scale != "power":
+            mode = Mode.AMPLITUDE_ENERGY if self.scale == "amplitude" else Mode.LOG_ENERGY
+        self._op(Code.BLEND, mode=mode, **fill)
+        self._op(Code.BLEND, _LABELS, Mode.UNION if step.union else Mode.PLAIN)
+        values = Role.EMBEDDINGS if step.energy else Role.EMBEDDINGS | Role.SCALE
+        self._op(Code.BLEND, values, lengthens=True)
+
+    def restyle(self, step: BandRestyle) -> None:
+        self._draw_involved(step)
+        nepers = self._nepers_per_db()
+        level = self._level(Mode.LEAST_POSITIVE) if nepers else NO_SLOT
+        mode = Mode.MOMENTS_IN_DB if nepers else Mode.MOMENTS
+        common = {"extent": nepers, "level": level, "slot": self._new_slot()}
+        self._op(Code.MEASURE, mode=mode, number=step.eps, **common)
+        self._draw(chosen=step.chosen, amount=step.weights, partner=step.partners)
+        self._op(Code.RESTYLE, mode=Mode.NON_NEGATIVE if self.scale == "pcen" else mode, **common)
+
+    def _draw_map(self, step: Remap, axis_map: AxisMap) -> tuple[Code, float]:
+        if isinstance(axis_map, Roll):
+            self._draw(chosen=step.chosen, amount=axis_map.shift)
+            return Code.ROLL, axis_map.grid
+        assert isinstance(axis_map, Erase | Window)
+        self._draw(chosen=step.chosen, amount=axis_map.width, place=axis_map.place)
+        if isinstance(axis_map, Erase):
+            return Code.ERASE, axis_map.grid
+        return Code.WINDOW, axis_map.canvas
+
+    def _move_streams(self, code: Code, extent: float) -> None:
+        if code == Code.ROLL:  # loses no frame, so no weak label either
+            self._op(code, _FRAME_STREAMS, extent=extent)
+            return
+        before, after = self._new_slot(), self._new_slot()
+        self._op(Code.MEASURE, Role.SUMMED_UP, Mode.ACTIVITY, slot=before)
+        self._op(code, _FRAME_STREAMS, extent=extent)
+        self._op(Code.MEASURE, Role.SUMMED_UP, Mode.ACTIVITY, slot=after)
+        self._op(Code.DROP, Role.SUMMARY, slot=before)
+
+    def _fill(self, fill: Fill) -> dict[str, Any]:
+        if fill == "mean":
+            return {"level": self._level(Mode.MEAN)}
+        scale = silence_scale(self.batch, fill)
+        if scale is not None and scale.is_log:
+            return {"level": self._level(Mode.QUIETEST)}
+        return {"number": fill or 0.0}
+
+    def _level(self, mode: Mode) -> int:
+        slot = self._new_slot()
+        self._op(Code.MEASURE, mode=mode, slot=slot)
+        self._op(Code.SETTLE, mode=mode, slot=slot)
+        return slot
+
+    def _nepers_per_db(self) -> float:
+        return self.scale.nepers_per_db if self.scale and self.scale.is_linear else 0.0
+
+    def _new_slot(self) -> int:
+        self.slots += 1
+        return self.slots - 1
+
+    def _draw(self, **columns: Any) -> None:
+        self.draw += 1
+        for name, values in columns.items():
+            self.draws[name][self.draw] = values.numpy()
+
+    def _draw_involved(self, step: Blend | BandRestyle) -> None:
+        """Statistics are needed of the chosen clips and of their partners."""
+        self._draw(chosen=step.chosen)
+        self.draws["chosen"][self.draw, step.partners.numpy()[step.chosen.numpy()]] = True
+
+    def _op(
+        self,
+        code: Code,
+        roles: Role = Role.SIGNAL,
+        mode: Mode = Mode.PLAIN,
+        *,
+        number: float = 0.0,
+        extent: float = 0.0,
+        across_bands: bool = False,
+        slot: float = NO_SLOT,
+        level: float = NO_SLOT,
+        lengthens: bool = False,
+    ) -> None:
+        self.ops.append(
+            (number, extent, code, mode, roles, across_bands, self.draw, slot, level, lengthens)
+        )

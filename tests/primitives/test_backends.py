@@ -1,0 +1,219 @@
+"""The kernels against the torch back end, which is the definition."""
+
+import dataclasses
+import math
+import re
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.data import DataLoader
+
+import sed_aug
+from sed_aug import Augmentation, Batch, Compose, FrameShift, Mixup, Scale, TimeMask
+from sed_aug.kernels import cuda
+from sed_aug.primitives import BandGain, Erase, Primitive, Remap, Roll
+from sed_aug.primitives.base import flatten
+from sed_aug.primitives.fused import cpu, program
+from sed_aug.primitives.fused.cuda import SOURCE
+from sed_aug.primitives.fused.lowering import lower
+from tests.augment.batches import SINGLES, assert_same, random_batch, rng, with_padding
+from tests.kernels.without_gpu import compile_with_nvrtc
+from tests.primitives.backends import BACKENDS, force_backend
+
+
+class BandMaps(Augmentation):
+    def draw(self, batch, dice):
+        span = Erase(dice.uniform(0, 0.5), dice.uniform(), batch.bands)
+        band_map = span if dice.rng.random() < 0.5 else Roll(dice.normal(0.3), batch.bands)
+        return Remap(dice.chosen, frequency=band_map)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Doubling(Primitive):
+    def check(self, batch):
+        batch.require_features("Doubling")
+
+    def run(self, batch):
+        return batch.replace(features=batch.features * 2)
+
+
+class UsersOwn(Augmentation):
+    def draw(self, batch, dice):
+        return Doubling(dice.chosen)
+
+
+STEPS = {
+    **SINGLES,
+    "band maps": BandMaps,
+    "a user's primitive": UsersOwn,
+    "mask with the mean": lambda **kw: TimeMask((0.1, 0.9), fill="mean", **kw),
+    "mixup with a fill": lambda **kw: Mixup(2, 2, fill=0.25, **kw),
+    "wide canvas": lambda **kw: sed_aug.RandomResizeCrop((2, 3), (0.2, 2), (0.2, 3), **kw),
+}
+# A constant band has only `eps` for a deviation, which magnifies the last bit without bound.
+STEPS["MixStyle"] = lambda **kw: sed_aug.MixStyle(2, eps=1.0, **kw)
+
+
+def published_chain():
+    warp = sed_aug.RandomResizeCrop((1, 1), time_scale=(1, 1))
+    return Compose([FrameShift(), Mixup(), sed_aug.MixStyle(), TimeMask(), sed_aug.FilterAugment(), warp])
+
+
+@pytest.fixture(params=BACKENDS[1:])
+def on_each_kernel(request, monkeypatch):
+    force_backend(request.param, monkeypatch)
+
+
+def assert_like_torch(aug, batch, seed, tolerance):
+    params = aug.sample(batch, rng(seed))
+    out, expected = aug.transform(batch, params), aug.transform(batch, params, backend="torch")
+    assert_same(out, expected, rtol=tolerance, atol=tolerance)
+    if batch.scale is not None:
+        torch.testing.assert_close(out.scale.per_clip, expected.scale.per_clip)
+
+
+@pytest.mark.usefixtures("on_each_kernel")
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-6), (torch.float32, 3e-4)])
+def test_random_chains_equal_torch(dtype, tolerance):
+    for seed in range(300):
+        dice = rng(seed)
+        batch = random_batch(seed, dtype=dtype, padding=math.nan)
+        # float32 cannot follow what a later logarithm makes of resampling's values near zero.
+        if dtype == torch.float32 and batch.scale.is_linear:
+            batch = batch.replace(features=batch.features.clamp(0.5, 1))
+        names = dice.choice(list(STEPS), dice.integers(1, 4 if dtype == torch.float32 else 13))
+        steps = [STEPS[name](p=dice.choice([0.5, 1, 1])) for name in names]
+        assert_like_torch(Compose(steps), batch, seed, tolerance)
+
+
+@pytest.mark.usefixtures("on_each_kernel")
+@pytest.mark.parametrize("scale", ["pcen", "power", Scale(-2.0, 1)])
+def test_empty_clips_strides_and_unusual_scales_equal_torch(scale):
+    features = torch.from_numpy(rng().random((5, 90, 3, 14)))[..., ::2].permute(0, 2, 3, 1)
+    strong = torch.from_numpy(rng().random((5, 30, 2)) > 0.9).transpose(1, 2)
+    batch = Batch(features, scale, [90, 0, 31, 1, 0], strong, weak=strong.any(-1))
+    names = "FrameShift", "TimeMask", "Mixup", "MixStyle", "RandomResizeCrop", "hard Mixup"
+    for seed in range(10):
+        chain = Compose([STEPS[name]() for name in rng(seed).permutation(names)])
+        assert_like_torch(chain, with_padding(batch, math.nan), seed, 1e-6)
+
+
+@pytest.mark.usefixtures("on_each_kernel")
+def test_waveforms_and_very_long_chains_equal_torch():
+    waveform, strong = torch.randn(3, 5000), torch.rand(3, 2, 31)
+    batch = Batch(waveform=waveform, lengths=[5000, 2222, 70], strong=strong, weak=strong.amax(-1))
+    assert_like_torch(Compose([FrameShift(), TimeMask(fill="mean"), Mixup(2, 2)]), batch, 0, 1e-5)
+    far_apart = [FrameShift(), *[sed_aug.FilterAugment((0, 0.1))] * 300, TimeMask()]
+    assert_like_torch(Compose(far_apart), random_batch(0, dtype=torch.float64), 0, 1e-6)
+
+
+def test_threads_change_nothing(monkeypatch):
+    monkeypatch.setattr(cpu, "_VALUES_FOR_A_THREAD", 1)
+    batch, before = random_batch(0, clips=6, dtype=torch.float32), torch.get_num_threads()
+    results = []
+    for threads in 1, 3, before:
+        torch.set_num_threads(threads)
+        results.append(published_chain()(batch, rng()))
+        assert torch.get_num_threads() == threads
+    assert_same(*results[:2])
+
+
+def augmented(seed):
+    return published_chain()(Batch(torch.arange(2.0**21).view(8, 64, -1), "db"), rng(seed)).features
+
+
+def test_forked_workers_can_follow_their_parent():
+    expected = [augmented(seed) for seed in range(2)]
+    options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
+    torch.testing.assert_close(list(DataLoader(range(2), None, collate_fn=augmented, **options)), expected)
+
+
+@pytest.mark.parametrize(
+    ("aug", "lengths", "count"),
+    [
+        (published_chain(), None, 2),
+        (published_chain(), [4, 3], 3),  # the silence past a clip's end must be measured first
+        (Compose([FrameShift(), TimeMask(), sed_aug.RandomResizeCrop(), TimeMask()]), [4, 3], 1),
+        (Compose([Mixup(), FrameShift(), sed_aug.MixStyle(), sed_aug.FilterAugment(), Mixup()]), None, 1),
+    ],
+)
+def test_chains_take_as_few_passes_as_their_dependencies_allow(aug, lengths, count):
+    batch = Batch(torch.zeros(2, 2, 4), "db", lengths)
+    ops = lower(list(flatten(aug.sample(batch))), batch).ops
+    over_rows = [each for each in cpu.passes(ops, program.Role.SIGNAL) if (ops["code"][each.ops] != program.Code.SETTLE).any()]
+    assert len(over_rows) == count
+
+
+def test_auto_takes_numba_unless_gradients_are_needed(monkeypatch):
+    calls, run = [], cpu.CpuInterpreter.run
+    monkeypatch.setattr(cpu.CpuInterpreter, "run", lambda *args: calls.append(1) or run(*args))
+    batch = Batch(torch.rand(2, 2, 8), embeddings=torch.rand(2, 2, 8, requires_grad=True))
+    assert Mixup()(batch).embeddings.requires_grad
+    assert not calls
+    with torch.no_grad():
+        Mixup()(batch)
+    assert calls
+    for backend, message in ("numba", "for gradients"), ("cupy", "cuda12"), ("jax", "one of"):
+        with pytest.raises(ValueError, match=message):
+            Mixup()(batch, backend=backend)
+
+
+def test_hand_made_params_cannot_reach_outside_the_batch():
+    batch = Batch(torch.zeros(2, 2, 4), "db")
+    params = Mixup().sample(batch)
+    with pytest.raises(ValueError, match=r"partners must be from 0 to 1, got \[0, 2\]"):
+        Mixup().transform(batch, dataclasses.replace(params, partners=torch.tensor([0, 2])))
+    with pytest.raises(ValueError, match=r"db must be \(2, bands\), got \(1, 2\)"):
+        Mixup().transform(batch, BandGain(params.chosen, torch.zeros(1, 2)))
+
+
+class Uploads(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if function is torch.ops.aten._to_copy.default and args[0].is_cpu and result.is_meta:
+            self.count += 1
+        return result
+
+
+@pytest.mark.parametrize("scale", ["db", "amplitude", Scale([1.0, 2, 3])])
+def test_the_torch_path_reads_nothing_back_and_uploads_once(scale):
+    # A meta tensor has no values, so any read of one raises.
+    batch = random_batch(0, clips=3).replace(scale=scale, lengths=[64, 9, 30]).to("meta")
+    chain = Compose([make() for make in SINGLES.values()])
+    with Uploads() as uploads:
+        assert chain(batch, rng()).features.is_meta
+    assert uploads.count == 1
+    on_host = chain(batch.replace(lengths=[64, 9, 30]), rng()).lengths
+    assert on_host.tolist() == [64] * 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["torch", "cupy"])
+def test_a_side_stream_is_never_waited_for(backend):
+    if backend == "cupy":
+        pytest.importorskip("cupy")
+    batch = random_batch(0, clips=6, dtype=torch.float64).replace(lengths=[64, 9, 30, 1, 64, 50])
+    expected = published_chain()(batch, rng(), backend="torch")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        on_gpu = batch.to("cuda")
+        published_chain()(on_gpu, rng(), backend=backend)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            out = published_chain()(on_gpu, rng(), backend=backend)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        assert_same(out.to("cpu"), expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_the_cuda_source_compiles(dtype):
+    assert ".entry transform" in compile_with_nvrtc(cuda.source_with_types(SOURCE, {"Real": dtype}))
+
+
+@pytest.mark.parametrize("enum", [program.Code, program.Mode])
+def test_the_cuda_source_numbers_things_as_python_does(enum):
+    listed = re.search(rf"enum {enum.__name__} {{(.*?)}}", SOURCE.read_text(), re.DOTALL)[1]
+    assert list(enumerate(re.findall(r"\w+", listed))) == [(each.value, each.name) for each in enum]
