@@ -1,20 +1,26 @@
 """The LightningDataModule."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningDataModule
 from torch.utils.data import DataLoader
 
 from sed_aug import arguments
+from sed_aug.batch import Batch
 from sed_aug.data.corpus import Clip, Corpus
-from sed_aug.data.dataset import ClipDataset, Example, collate, padded_to
+from sed_aug.data.dataset import (
+    ClipDataset,
+    Example,
+    collate_features,
+    collate_for_device,
+    collate_waveforms,
+)
 from sed_aug.data.labeller import Labeller
 from sed_aug.data.synthetic import synthetic_scenes
-from sed_aug.features import LogMel
+from sed_aug.features import FrontEnd, LogMel, OnLabelGrid
 
 
 class SEDDataModule(LightningDataModule):
@@ -32,12 +38,15 @@ class SEDDataModule(LightningDataModule):
         features_on: "workers" computes them clip by clip in the DataLoader, "device" batched
             on the training device.
         keep_in_memory: prepare every clip once, and not again in each epoch.
+        train_waveforms: leave training batches as `waveform` (B, N), `sample_rate` and `lengths`
+            in samples, spanning the same time as `strong`, for augmentations of waveforms.
+            `extractor.extract(batch)` then makes the features.
     """
 
     def __init__(
         self,
         corpus: Corpus | None = None,
-        front_end: LogMel | None = None,
+        front_end: FrontEnd | None = None,
         *,
         label_pool: int = 4,
         keep_gaps: bool = False,
@@ -45,10 +54,13 @@ class SEDDataModule(LightningDataModule):
         num_workers: int = 0,
         features_on: str = "workers",
         keep_in_memory: bool = False,
+        train_waveforms: bool = False,
     ) -> None:
         super().__init__()
         if not isinstance(corpus, Corpus | None):
             raise TypeError(f"corpus must be a Corpus, as from labelled_recordings, got {corpus!r}")
+        if not isinstance(front_end, FrontEnd | None):
+            raise TypeError(f"front_end must be a FrontEnd, such as LogMel, got {front_end!r}")
         self.corpus = corpus or synthetic_scenes()
         self.front_end = front_end or LogMel.preset("desed")
         self.label_pool = arguments.integer("label_pool", label_pool, low=1)
@@ -56,9 +68,10 @@ class SEDDataModule(LightningDataModule):
         self.num_workers = arguments.integer("num_workers", num_workers, low=0)
         self.features_on = arguments.choice("features_on", features_on, ("workers", "device"))
         self.keep_in_memory = keep_in_memory
+        self.train_waveforms = train_waveforms
         self._labeller = Labeller(self.classes, self.label_pool, self.label_seconds, keep_gaps)
         # Apart from the one that workers use, which must stay on the CPU.
-        self._device_front_end = copy.deepcopy(self.front_end)
+        self.extractor = OnLabelGrid(copy.deepcopy(self.front_end), self.label_pool)
         self._datasets: dict[str, ClipDataset | list[Example]] = {}
 
     @property
@@ -85,19 +98,16 @@ class SEDDataModule(LightningDataModule):
         return self._loader("test")
 
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
-        if "waveform" not in batch:
+        if "audio" not in batch:
             return batch
         batch = dict(batch)
-        waveform = batch.pop("waveform")
-        front_end = self._device_front_end.to(waveform.device)
-        features, batch["lengths"] = front_end(waveform, batch["lengths"])
-        frames = batch["strong"].shape[-1] * self.label_pool
-        valid = torch.arange(frames, device=features.device) < batch["lengths"][:, None, None]
-        return {"features": padded_to(features, frames).where(valid, 0).to(waveform.dtype), **batch}
+        made = self.extractor.extract(Batch(waveform=batch.pop("audio"), lengths=batch["lengths"]))
+        features = made.signal[..., : batch["strong"].shape[-1] * self.label_pool].contiguous()
+        return {"features": features, "scale": made.scale, **batch, "lengths": made.lengths}
 
     def _loader(self, split: str) -> DataLoader[Example]:
         if split not in self._datasets:
-            as_waveforms = self.features_on == "device"
+            as_waveforms = self.features_on == "device" or self._stays_waveform(split)
             dataset = ClipDataset(self.clips(split), self.front_end, self._labeller, as_waveforms)
             examples = map(dataset.__getitem__, range(len(dataset)))
             self._datasets[split] = list(examples) if self.keep_in_memory else dataset
@@ -109,5 +119,16 @@ class SEDDataModule(LightningDataModule):
             persistent_workers=self.num_workers > 0,
             pin_memory=self.trainer is not None
             and self.trainer.strategy.root_device.type == "cuda",
-            collate_fn=partial(collate, label_pool=self.label_pool, scale=self.front_end.scale),
+            collate_fn=self._collation(split),
         )
+
+    def _stays_waveform(self, split: str) -> bool:
+        return self.train_waveforms and split == "train"
+
+    def _collation(self, split: str) -> Callable[[list[Example]], dict[str, Any]]:
+        samples, rate = self.label_pool * self.front_end.hop_length, self.front_end.sample_rate
+        if self._stays_waveform(split):
+            return partial(collate_waveforms, label_samples=samples, sample_rate=rate)
+        if self.features_on == "device":
+            return partial(collate_for_device, label_samples=samples)
+        return partial(collate_features, label_pool=self.label_pool)

@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from sed_aug.data.corpus import Clip
 from sed_aug.data.labeller import Labeller
-from sed_aug.features import LogMel
+from sed_aug.features import FrontEnd
 from sed_aug.scale import Scale
 
 
@@ -19,13 +19,14 @@ class Example(NamedTuple):
     signal: Tensor  # features (F, T) or a waveform (N,), without padding
     strong: Tensor
     weak: Tensor
+    scale: Scale | None  # of features
 
 
 class ClipDataset(Dataset[Example]):
     """Each clip's features, or its waveform, and its labels."""
 
     def __init__(
-        self, clips: Sequence[Clip], front_end: LogMel, labeller: Labeller, as_waveforms: bool
+        self, clips: Sequence[Clip], front_end: FrontEnd, labeller: Labeller, as_waveforms: bool
     ) -> None:
         self.clips = clips
         self.front_end = front_end
@@ -39,10 +40,12 @@ class ClipDataset(Dataset[Example]):
         clip, front_end = self.clips[index], self.front_end
         signal = clip.audio.load(front_end.sample_rate)
         frames = int(front_end.frame_count(len(signal)))
+        scale = None
         if not self.as_waveforms:
-            signal = front_end(signal[None])[0][0, :, :frames]
+            features, _, scale = front_end.with_scale(signal[None])
+            signal = features[0, :, :frames]
         strong, weak = self.labeller.strong(clip.events, frames), self.labeller.weak(clip.events)
-        return Example(clip.id, signal, strong, weak)
+        return Example(clip.id, signal, strong, weak, scale)
 
 
 def padded_to(stream: Tensor, frames: int) -> Tensor:
@@ -50,20 +53,61 @@ def padded_to(stream: Tensor, frames: int) -> Tensor:
     return pad(stream, (0, frames - stream.shape[-1]))
 
 
-def collate(examples: Sequence[Example], label_pool: int, scale: Scale) -> dict[str, Any]:
+def collate_features(examples: Sequence[Example], label_pool: int) -> dict[str, Any]:
     """Pads features to whole label frames, so that both span the same time."""
-    clip_ids, signals, strong, weak = zip(*examples, strict=True)
-    lengths = [signal.shape[-1] for signal in signals]
-    label_frames = max(1, *(labels.shape[-1] for labels in strong))
-    is_waveform = signals[0].ndim == 1
-    size = max(lengths) if is_waveform else label_frames * label_pool
+    label_frames = _label_frames(examples)
     return {
-        "waveform" if is_waveform else "features": torch.stack(
-            [padded_to(s, size) for s in signals]
-        ),
-        "scale": scale,
-        "lengths": torch.tensor(lengths),
-        "strong": torch.stack([padded_to(labels, label_frames) for labels in strong]),
-        "weak": torch.stack(weak),
-        "clip_ids": list(clip_ids),
+        "features": _stacked([e.signal for e in examples], label_frames * label_pool),
+        "scale": _joined([e.scale for e in examples if e.scale is not None]),
+        **_lengths_and_labels(examples, label_frames),
     }
+
+
+def collate_waveforms(
+    examples: Sequence[Example], label_samples: int, sample_rate: int
+) -> dict[str, Any]:
+    """Pads waveforms and labels to the same time, in label frames of `label_samples`."""
+    label_frames = _spanned_label_frames(examples, label_samples)
+    return {
+        "waveform": _stacked([e.signal for e in examples], label_frames * label_samples),
+        "sample_rate": sample_rate,
+        **_lengths_and_labels(examples, label_frames),
+    }
+
+
+def collate_for_device(examples: Sequence[Example], label_samples: int) -> dict[str, Any]:
+    """The labels of `collate_features`, with the `audio` that the features are yet to come from."""
+    samples = _spanned_label_frames(examples, label_samples) * label_samples
+    return {
+        "audio": _stacked([e.signal for e in examples], samples),
+        **_lengths_and_labels(examples, _label_frames(examples)),
+    }
+
+
+def _label_frames(examples: Sequence[Example]) -> int:
+    return max(1, *(e.strong.shape[-1] for e in examples))
+
+
+def _spanned_label_frames(examples: Sequence[Example], label_samples: int) -> int:
+    """Some front ends' frames, and so their labels, stop short of the audio's end."""
+    return max(_label_frames(examples), *(-(-len(e.signal) // label_samples) for e in examples))
+
+
+def _lengths_and_labels(examples: Sequence[Example], label_frames: int) -> dict[str, Any]:
+    return {
+        "lengths": torch.tensor([e.signal.shape[-1] for e in examples]),
+        "strong": _stacked([e.strong for e in examples], label_frames),
+        "weak": torch.stack([e.weak for e in examples]),
+        "clip_ids": [e.clip_id for e in examples],
+    }
+
+
+def _stacked(streams: Sequence[Tensor], frames: int) -> Tensor:
+    return torch.stack([padded_to(stream, frames) for stream in streams])
+
+
+def _joined(scales: Sequence[Scale]) -> Scale:
+    """One scale for the clips of one front end."""
+    first = scales[0]
+    own = {name: torch.cat([scale.per_clip[name] for scale in scales]) for name in first.per_clip}
+    return Scale(**{"slope": first.slope, "offset": first.offset, **own}) if own else first

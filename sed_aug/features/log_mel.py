@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.features import torch_backend
 from sed_aug.features.fft_plan import factorise
 from sed_aug.features.filters import analysis_window, mel_filters
+from sed_aug.features.front_end import FrontEnd
 from sed_aug.features.presets import PRESETS
 from sed_aug.features.settings import Compression, Framing
 from sed_aug.ops.convert import as_integers, as_tensor
@@ -25,7 +26,7 @@ _COMPRESSIONS = ("db", "ln", "whisper", "none")
 _LINEAR_SCALES = {1: "amplitude", 2: "power"}
 
 
-class LogMel(nn.Module):
+class LogMel(FrontEnd):
     """Padded waveforms (B, N) to mel features (B, F, T) and the number of valid frames of each.
 
     Frames are centred on multiples of `hop_length`. Each clip is reflected at its own ends, so
@@ -97,7 +98,7 @@ class LogMel(nn.Module):
         self.power = int(power)
         compression = "none" if compression is None else compression
         linear = arguments.choice("compression", compression, _COMPRESSIONS) == "none"
-        self.scale = Scale.of(_LINEAR_SCALES[self.power] if linear else compression)
+        self._scale = Scale.of(_LINEAR_SCALES[self.power] if linear else compression)
         # float32 holds powers from about -379 to 385 dB.
         self.min_db = arguments.number("min_db", min_db, -370, 370)
         self.max_db = None if max_db is None else arguments.number("max_db", max_db, low=min_db)
@@ -116,6 +117,10 @@ class LogMel(nn.Module):
         return cls(**{**PRESETS[arguments.choice("preset", name, PRESETS)], **overrides})
 
     @property
+    def scale(self) -> Scale:
+        return self._scale
+
+    @property
     def window(self) -> Tensor:
         """(win_length,), float32."""
         return _as_floats(self._window_bits)
@@ -125,12 +130,7 @@ class LogMel(nn.Module):
         """(n_mels, n_fft // 2 + 1), float32."""
         return _as_floats(self._filter_bits)
 
-    @overload
-    def frame_count(self, samples: int) -> int: ...
-    @overload
-    def frame_count(self, samples: Tensor) -> Tensor: ...
     def frame_count(self, samples: Any) -> Any:
-        """The valid frames of clips that have `samples` samples."""
         if isinstance(samples, Tensor):
             samples = as_integers("samples", samples)
         else:

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from sed_aug import LogMel
+from sed_aug import Batch, LogMel
 from sed_aug.callbacks import FilterAugmentCallback
 from sed_aug.data import SEDDataModule, labelled_recordings, synthetic_scenes
 from sed_aug.data.labeller import Labeller
@@ -54,6 +54,43 @@ def test_every_way_of_loading_gives_the_same_batch(corpus, preset, options):
     for name in "clip_ids", "scale":
         assert batch.pop(name) == expected.pop(name)
     torch.testing.assert_close(batch, expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("preset", ["desed", "whisper", "step_audio"])
+def test_training_waveforms_span_their_labels_and_give_the_same_features(corpus, preset):
+    data = SEDDataModule(corpus, LogMel.preset(preset), label_pool=7, train_waveforms=True)
+    module = Recorder()
+    trainer([], max_epochs=1).fit(module, data)
+    fields, expected = dict(module.seen["train"][0]), validation_batch(data)
+    order = [expected["clip_ids"].index(name) for name in fields.pop("clip_ids")]
+    assert set(fields) == {"waveform", "sample_rate", "lengths", "strong", "weak"}
+    batch = Batch(**fields)
+    assert batch.frames == batch.strong.shape[-1] * 7 * data.front_end.hop_length
+    assert sorted(batch.lengths.tolist()) == [32, 5328, 19200]
+
+    made = data.extractor.extract(batch)
+    assert made.frames == batch.strong.shape[-1] * 7
+    assert torch.equal(made.lengths, expected["lengths"][order])
+    frames = expected["features"].shape[-1]
+    torch.testing.assert_close(made.features[..., :frames], expected["features"][order])
+
+
+def test_audio_past_the_last_frame_is_not_lost(tmp_path):
+    write_tone(tmp_path / "audio/a.wav", 0.085)
+    write_table(tmp_path / "all.tsv", ("a.wav", 0, 0.05, "tone"))
+    corpus = labelled_recordings(tmp_path, "all.tsv", "all.tsv", None)
+    data = SEDDataModule(corpus, LogMel.preset("whisper"), train_waveforms=True)
+    batch = next(iter(data.train_dataloader()))
+    assert (batch["waveform"].shape, batch["strong"].shape) == ((1, 1920), (1, 1, 3))
+    assert batch["lengths"].tolist() == [1360]
+
+
+def test_the_extractor_needs_neither_lengths_nor_labels(corpus):
+    extractor = SEDDataModule(corpus).extractor
+    made = extractor.extract(Batch(waveform=torch.rand(1, 2048)))
+    assert (made.features.shape, made.lengths) == ((1, extractor.n_mels, 8), None)
+    made = extractor.extract(Batch(waveform=torch.rand(1, 2049)))
+    assert (made.frames, made.lengths.tolist()) == (12, [9])
 
 
 @pytest.mark.gpu

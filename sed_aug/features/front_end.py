@@ -1,0 +1,59 @@
+"""What every front end offers."""
+
+from abc import ABC, abstractmethod
+from typing import Any, overload
+
+from torch import Tensor, nn
+
+from sed_aug.batch import Batch
+from sed_aug.scale import Scale
+
+
+class FrontEnd(nn.Module, ABC):
+    """`front(waveforms, lengths=None)` gives features (B, F, T) and each clip's valid frames."""
+
+    sample_rate: int
+    hop_length: int
+    n_mels: int
+
+    @property
+    @abstractmethod
+    def scale(self) -> Scale | None:
+        """The features' scale, or None if each clip has its own, which `extract` gives."""
+
+    @overload
+    def frame_count(self, samples: int) -> int: ...
+    @overload
+    def frame_count(self, samples: Tensor) -> Tensor: ...
+    @abstractmethod
+    def frame_count(self, samples: Any) -> Any:
+        """The valid frames of clips that have `samples` samples."""
+
+    def with_scale(self, waveforms: Tensor, lengths: Any = None) -> tuple[Tensor, Tensor, Scale]:
+        """The result of a call, and the scale of those features."""
+        features, frames = self(waveforms, lengths)
+        assert self.scale is not None, "a front end with a scale for each clip overrides this"
+        return features, frames, self.scale
+
+    def extract(self, batch: Batch) -> Batch:
+        """`batch` with features, in the dtype of its waveform, in place of that waveform."""
+        if not isinstance(batch, Batch):
+            raise TypeError(f"batch must be a Batch, got {type(batch).__name__}")
+        if batch.waveform is None:
+            raise ValueError("a front end needs a waveform, but the batch holds features")
+        if batch.sample_rate not in (None, self.sample_rate):
+            raise ValueError(
+                f"the batch's sample_rate is {batch.sample_rate}, but the front end's is "
+                f"{self.sample_rate}"
+            )
+        features, frames, scale = self.with_scale(batch.waveform, batch.lengths)
+        if features.shape[-1] == 0:
+            raise ValueError(f"waveform is too short for one frame, with {batch.frames} samples")
+        all_valid = batch.lengths is None and self.frame_count(batch.frames) == features.shape[-1]
+        return batch.replace(
+            waveform=None,
+            sample_rate=None,
+            features=features.to(batch.waveform.dtype),
+            scale=scale,
+            lengths=None if all_valid else frames,
+        )
