@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.timing import Side, describe_machine, gpu_clock, median_seconds, on_threads, report
+from benchmarks.timing import Side, gpu_clock, median_seconds, on_threads, report
 from sed_aug.kernels.cuda import INSTALL_HINT, cupy_is_usable
 from sed_aug.vision import Bokeh, bokeh_blur
 from sed_aug.vision.files import read_depth, read_image
@@ -54,7 +54,7 @@ def extra_float_copies(picture: Picture, threads: int) -> float:
     return (peak + result.nbytes) / (result.size * 4) / threads
 
 
-def measure_cpu(picture: Picture) -> None:
+def measure_cpu(picture: Picture) -> dict[str, float]:
     large = enlarged(picture, 2160, 3840)
     seconds = median_seconds(
         {
@@ -74,6 +74,7 @@ def measure_cpu(picture: Picture) -> None:
     for threads in (1, 2):
         copies = extra_float_copies(picture, threads)
         report(f"extra float copies for each of {threads} thread(s)", copies, at_most=6)
+    return {"ours": one, "96 calls of grid_sample": peer}
 
 
 def measure_gpu(picture: Picture) -> None:
@@ -92,18 +93,15 @@ def measure_gpu(picture: Picture) -> None:
     report("gain over torch", seconds["torch"] / seconds["cupy"], "x", at_least=10)
 
 
-def main() -> None:
+def run() -> dict[str, dict[str, float]]:
     name, picture = load_picture()
     height, width = picture[1].shape
-    print(f"{describe_machine()}; {name}, {width}x{height}")
-    measure_cpu(picture)
+    print(f"{name}, {width}x{height}")
+    seconds = measure_cpu(picture)
     if not torch.cuda.is_available():
         print("GPU: not measured, since there is none")
     elif not cupy_is_usable():
         print(f"GPU: not measured; {INSTALL_HINT}")
     else:
         measure_gpu(picture)
-
-
-if __name__ == "__main__":
-    main()
+    return {f"Bokeh, {width}x{height}": seconds}

@@ -1,11 +1,13 @@
 """Timing that compares fairly: the sides run in turn, so a busy spell slows all of them."""
 
+import importlib
 import os
 import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -39,6 +41,15 @@ def on_threads(count: int, side: Side) -> Side:
             torch.set_num_threads(before)
 
     return run
+
+
+def optional_peer(module: str) -> Any:
+    """The module, or None after saying that it is left out."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        print(f"{module}: skipped, since it is not installed")
+        return None
 
 
 def gpu_clock() -> float:

@@ -18,7 +18,7 @@ from sed_aug.scale import SCALE_CHOICES, Scale
 
 
 class Kind(Enum):
-    """The kinds of stream beside the signal, each with the fields that hold it."""
+    """The kinds of stream beside the signal, each with its fields; the last holds extras."""
 
     FRAME_LABELS = ("strong", "pseudo_strong", "extra_strong")
     EMBEDDINGS = ("embeddings", "extra_embeddings")
@@ -140,14 +140,13 @@ class Batch:
     def streams(self, *kinds: Kind) -> dict[str, Tensor]:
         """The streams of these kinds, under names such as "strong" or "extra_weak.tags"."""
         found: dict[str, Tensor] = {}
-        for name in (name for kind in kinds for name in kind.value):
-            value = getattr(self, name)
-            if name.startswith("extra_"):
-                if not isinstance(value, Mapping):
-                    raise TypeError(f"{name} must map names to tensors, got {type(value).__name__}")
-                found.update({f"{name}.{key}": stream for key, stream in value.items()})
-            elif value is not None:
-                found[name] = value
+        for kind in kinds:
+            *names, extra = kind.value
+            for name in names:
+                if (stream := getattr(self, name)) is not None:
+                    found[name] = stream
+            for key, stream in getattr(self, extra).items():
+                found[f"{extra}.{key}"] = stream
         return found
 
     def replace(self, **fields: Any) -> Batch:
@@ -198,6 +197,8 @@ class Batch:
             Kind.CLIP_LABELS: {2: "(B, K)"},
         }
         for kind, shape in shapes.items():
+            if not isinstance(extras := getattr(self, kind.value[-1]), Mapping):
+                raise TypeError(f"{kind.value[-1]} must map names to tensors, got {extras!r}")
             for name, stream in self.streams(kind).items():
                 _check_shape(name, stream, shape)
                 self._check_clips(name, stream)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 PER_CHOICES = ("clip", "batch")
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
 def generator(rng: np.random.Generator | None) -> np.random.Generator:
@@ -33,22 +35,24 @@ class Dice:
 
     @classmethod
     def for_all(cls, clips: int, rng: np.random.Generator | None) -> Dice:
-        return cls(generator(rng), torch.ones(clips, dtype=torch.bool, device="cpu"))
+        return cls(generator(rng), torch.from_numpy(np.ones(clips, bool)))
 
     def narrowed(self, p: float, per: str) -> Dice:
         """Dice that keep each chosen clip with chance `p`."""
         dice = Dice(self.rng, self.chosen, self.shared or per == "batch")
-        lucky = dice._rows(self.rng.random(dice._count) < p)
-        return Dice(self.rng, self.chosen & lucky, dice.shared)
+        if p == 1:
+            return dice
+        lucky = self.rng.random(dice._count) < p
+        return Dice(self.rng, torch.from_numpy(self.chosen.numpy() & lucky), dice.shared)
 
     def uniform(self, low: float = 0.0, high: float = 1.0, *shape: int) -> Tensor:
-        return self._rows(self.rng.uniform(low, high, (self._count, *shape))).float()
+        return self._rows(self.rng.uniform(low, high, (self._count, *shape)).astype(np.float32))
 
     def normal(self, std: float) -> Tensor:
-        return self._rows(self.rng.normal(0.0, std, self._count)).float()
+        return self._rows(self.rng.normal(0.0, std, self._count).astype(np.float32))
 
     def beta(self, alpha: float, beta: float) -> Tensor:
-        return self._rows(self.rng.beta(alpha, beta, self._count)).float()
+        return self._rows(self.rng.beta(alpha, beta, self._count).astype(np.float32))
 
     def integers(self, low: int, high: int) -> Tensor:
         """From `low` to `high`, both included."""
@@ -59,18 +63,24 @@ class Dice:
 
         Each group is shuffled into a ring, so that every clip is a partner exactly once.
         """
-        clips = np.arange(len(self.chosen))
-        ids = np.zeros_like(clips) if groups is None else groups.cpu().numpy()
-        order = np.lexsort((self.rng.random(len(clips)), ids))
-        ring_start = np.searchsorted(ids[order], ids[order], side="left")
-        ring_end = np.searchsorted(ids[order], ids[order], side="right")
-        partners = np.empty_like(clips)
-        partners[order] = order[np.where(clips + 1 < ring_end, clips + 1, ring_start)]
-        return torch.from_numpy(partners), self.chosen & torch.from_numpy(partners != clips)
+        chosen = self.chosen.numpy()
+        order = self.rng.permutation(len(chosen))
+        following = np.arange(1, len(chosen) + 1)
+        if groups is None:
+            following[-1] = 0
+        else:
+            ids = groups.cpu().numpy()
+            order = order[np.argsort(ids[order], kind="stable")]
+            ring_start, ring_end = (ids[order].searchsorted(ids[order], side) for side in _SIDES)
+            following = np.where(following < ring_end, following, ring_start)
+        partners = np.empty_like(order)
+        partners[order] = order[following]
+        paired = chosen & (partners != np.arange(len(chosen)))
+        return torch.from_numpy(partners), torch.from_numpy(paired)
 
     @property
     def _count(self) -> int:
-        return 1 if self.shared else len(self.chosen)
+        return 1 if self.shared else self.chosen.shape[0]
 
     def _rows(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.repeat(len(self.chosen), axis=0) if self.shared else values)

@@ -33,8 +33,7 @@ class Scale:
         self.slope = _coefficient("slope", slope)
         self.offset = _coefficient("offset", offset)
         self.name: str | None = None
-        slopes = torch.as_tensor(self.slope)
-        if slopes.is_cpu and (slopes == 0).any():
+        if _has_zero(self.slope):
             raise ValueError(f"slope must not be 0, got {slope}")
 
     @classmethod
@@ -104,7 +103,10 @@ class Scale:
         if not self.is_log:
             raise ValueError(f"the {self.name!r} scale is not an affine function of decibels")
         shape = (-1,) + (1,) * (like.ndim - 1)
-        shaped = {name: value.to(like, non_blocking=value.is_cpu).reshape(shape) for name, value in self.per_clip.items()}
+        shaped = {
+            name: value.to(like, non_blocking=value.is_cpu).reshape(shape)
+            for name, value in self.per_clip.items()
+        }
         return shaped.get("slope", self.slope), shaped.get("offset", self.offset)
 
     def _form(self) -> tuple[object, ...]:
@@ -128,6 +130,10 @@ class Scale:
         if self.name:
             return f"Scale.of({self.name!r})"
         return f"Scale(slope={self.slope}, offset={self.offset})"
+
+
+def _has_zero(values: float | Tensor) -> bool:
+    return values.is_cpu and not values.all() if isinstance(values, Tensor) else values == 0
 
 
 def _coefficient(name: str, value: Any) -> float | Tensor:

@@ -1,7 +1,7 @@
 """Random frequency responses."""
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
@@ -39,24 +39,25 @@ class FilterAugment(Augmentation):
     def draw(self, batch: Batch, dice: Dice) -> BandGain:
         bins = batch.require_features("FilterAugment").shape[-2]
         edges = self._edges(dice, bins)
-        gains = dice.uniform(*self.db_range, edges.shape[1])
-        positions = torch.arange(bins, device="cpu").repeat(batch.clips, 1)
-        band = torch.searchsorted(edges, positions, right=True) - 1
-        db = gains.gather(1, band)
+        gains = dice.uniform(*self.db_range, edges.shape[1]).numpy()
+        widths = (edges[:, 1:] - edges[:, :-1]).ravel()
+        db = gains[:, :-1].repeat(widths).reshape(-1, bins)
         if self.kind == "linear":
             # The last edge's gain belongs to the top bin.
-            low, high = edges.gather(1, band), edges.gather(1, band + 1).clamp(max=bins - 1)
-            along = (positions - low).float() / (high - low).clamp(min=1)
-            db = db.lerp(gains.gather(1, band + 1), along)
-        return BandGain(dice.chosen, db)
+            runs = np.maximum(np.minimum(edges[:, 1:], bins - 1) - edges[:, :-1], 1)
+            slopes = (gains[:, 1:] - gains[:, :-1]) / runs
+            past_edge = np.arange(bins) - edges[:, :-1].repeat(widths).reshape(-1, bins)
+            db += past_edge * slopes.repeat(widths).reshape(-1, bins)
+        return BandGain(dice.chosen, torch.from_numpy(db))
 
-    def _edges(self, dice: Dice, bins: int) -> Tensor:
+    def _edges(self, dice: Dice, bins: int) -> np.ndarray:
         """(B, most bands + 1): each band's first bin, then `bins` for all that remain."""
-        most = min(self.n_bands[1], bins)
-        bands = dice.integers(*self.n_bands).clamp(max=bins)[:, None]
-        width = (bins // bands).clamp(max=self.min_bandwidth)
+        index = np.arange(min(self.n_bands[1], bins) + 1)
+        bands = np.minimum(dice.integers(*self.n_bands).numpy(), bins)[:, None]
+        width = np.minimum(bins // bands, self.min_bandwidth)
         spare = bins - bands * width
-        index = torch.arange(most + 1, device="cpu")
-        cuts = (dice.uniform(0, 1, most + 1) * (spare + 1)).long().minimum(spare)
-        cuts = torch.where(index < bands, cuts, spare) * (index > 0)
-        return (cuts.sort().values + index * width).clamp(max=bins)
+        cuts = (dice.uniform(0, 1, len(index)).numpy() * (spare + 1)).astype(np.int64)
+        cuts = np.where(index < bands, np.minimum(cuts, spare), spare)
+        cuts[:, 0] = 0
+        cuts.sort()
+        return np.minimum(cuts + index * width, bins)

@@ -1,6 +1,8 @@
 """Augmentations that give each clip a partner."""
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
@@ -42,9 +44,8 @@ class Mixup(Augmentation):
 
     def draw(self, batch: Batch, dice: Dice) -> Blend:
         partners, chosen = dice.partners(batch.groups)
-        b = dice.beta(self.alpha, self.beta)
         hard = self.labels == "hard"
-        weights = torch.where(chosen, 0.3 + 0.4 * b if hard else b.maximum(1 - b), 1.0)
+        weights = _weights(dice.beta(self.alpha, self.beta), chosen, audible=hard)
         return Blend(chosen, partners, weights, hard, self.blend == "energies", self.fill)
 
 
@@ -65,5 +66,11 @@ class MixStyle(Augmentation):
 
     def draw(self, batch: Batch, dice: Dice) -> BandRestyle:
         partners, chosen = dice.partners(batch.groups)
-        b = dice.beta(self.alpha, self.alpha)
-        return BandRestyle(chosen, partners, torch.where(chosen, b.maximum(1 - b), 1.0), self.eps)
+        weights = _weights(dice.beta(self.alpha, self.alpha), chosen)
+        return BandRestyle(chosen, partners, weights, self.eps)
+
+
+def _weights(draws: Tensor, chosen: Tensor, audible: bool = False) -> Tensor:
+    b = draws.numpy()
+    weights = 0.3 + 0.4 * b if audible else np.maximum(b, 1 - b)
+    return torch.from_numpy(np.where(chosen.numpy(), weights, np.float32(1)))

@@ -1,5 +1,6 @@
 """The callback that blurs images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,13 @@ class BokehCallback(BatchCallback):
         self.augmentation = RandomBokeh(*args, **kwargs)
         self._given = parse_keys(keys, _FIELDS)
 
-    def change(self, batch: Any, rng: np.random.Generator) -> Any:
+    @staticmethod
+    def change(turns: Sequence[tuple["BokehCallback", np.random.Generator]], batch: Any) -> Any:
+        for callback, rng in turns:
+            batch = callback._blurred(batch, rng)
+        return batch
+
+    def _blurred(self, batch: Any, rng: np.random.Generator) -> Any:
         paths = locate(batch, self._given, _FIELDS)
         for name in _FIELDS:
             if name not in paths and (name == "images" or name not in self._given):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -23,9 +25,10 @@ class BatchCallback(Callback, ABC):
     def __init__(self) -> None:
         self._seed: int | None = None
 
+    @staticmethod
     @abstractmethod
-    def change(self, batch: Any, rng: np.random.Generator) -> Any:
-        """A changed batch, leaving `batch` itself as it is."""
+    def change(turns: Sequence[tuple[Any, np.random.Generator]], batch: Any) -> Any:
+        """The batch after these neighbouring callbacks, leaving `batch` itself as it is."""
 
     @property
     def state_key(self) -> str:
@@ -86,9 +89,15 @@ class _Wrapper:
         batch_index = trainer.fit_loop.epoch_loop.batch_idx + 1
         moment = (trainer.global_rank, trainer.current_epoch, batch_index)
         callbacks = [each for each in vars(trainer)["callbacks"] if isinstance(each, BatchCallback)]
-        for position, callback in enumerate(callbacks):
-            seeds = np.random.SeedSequence(callback._seed, spawn_key=(*moment, position))
-            batch = callback.change(batch, np.random.default_rng(seeds))
+        turns = [
+            (
+                each,
+                np.random.default_rng(np.random.SeedSequence(each._seed, spawn_key=(*moment, at))),
+            )
+            for at, each in enumerate(callbacks)
+        ]
+        for change, neighbours in groupby(turns, key=lambda turn: turn[0].change):
+            batch = change(list(neighbours), batch)
         return batch
 
 

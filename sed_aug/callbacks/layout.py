@@ -57,7 +57,7 @@ def locate(
 
 
 class Layout:
-    """Turns a user's batch into a Batch, and puts the results back."""
+    """Turns a user's batch into a Batch."""
 
     def __init__(self, keys: Keys | None, scale: Scale | str | None) -> None:
         named = [name for name in keys or () if str(name).partition(".")[0] in _EXTRAS]
@@ -91,13 +91,6 @@ class Layout:
             values[name] = _uncollated(name, values[name])
         return Batch(**with_named_values({"scale": self.scale}, values))
 
-    def write(self, container: Any, paths: dict[str, Path], old: Batch, new: Batch) -> Any:
-        before, after = ({**vars(batch), **batch.streams(*Kind)} for batch in (old, new))
-        for name, path in paths.items():
-            if after[name] is not before[name]:
-                container = replaced(container, path, after[name])
-        return container
-
     def possible_labels(self, container: Any, paths: dict[str, Path], batch: Batch) -> list[Any]:
         """Entries that look like labels, if `keys` and the batch's own names reveal none."""
         kinds = Kind.FRAME_LABELS, Kind.CLIP_LABELS
@@ -110,6 +103,15 @@ class Layout:
             if (*parent, key) not in paths.values() and key != "waveform"
             if isinstance(value, Tensor) and value.ndim > 1 and len(value) == batch.clips
         ]
+
+
+def write(container: Any, paths: dict[str, Path], old: Batch, new: Batch) -> Any:
+    """`container` with those entries replaced that differ between `old` and `new`."""
+    before, after = ({**vars(batch), **batch.streams(*Kind)} for batch in (old, new))
+    for name, path in paths.items():
+        if after[name] is not before[name]:
+            container = replaced(container, path, after[name])
+    return container
 
 
 def _uncollated(name: str, value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""A callback for each augmentation: its arguments, and AugmentCallback's `keys` and `scale`."""
+"""A callback for each augmentation: its arguments, and those of AugmentCallback."""
 
 from typing import Any, ClassVar
 
@@ -12,9 +12,14 @@ class _NamedCallback(AugmentCallback):
     augmentation_class: ClassVar[type[augment.Augmentation]]
 
     def __init__(
-        self, *args: Any, keys: Keys | None = None, scale: Scale | str | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        keys: Keys | None = None,
+        scale: Scale | str | None = None,
+        backend: str = "auto",
+        **kwargs: Any,
     ) -> None:
-        super().__init__(self.augmentation_class(*args, **kwargs), keys, scale)
+        super().__init__(self.augmentation_class(*args, **kwargs), keys, scale, backend=backend)
 
 
 class FilterAugmentCallback(_NamedCallback):

@@ -19,8 +19,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:
     """For code that only kernels call, and that allocates nothing.
 
-    Without a Python entry point or reference counts, it compiles and runs faster.
+    It is inlined, and has no Python entry point or reference counts.
     """
     wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    options: dict[str, Any] = {"_nrt": False, "error_model": "numpy", **wrappers}
+    arithmetic = {"error_model": "numpy", "fastmath": {"contract"}}  # fused multiply-adds
+    options: dict[str, Any] = {"_nrt": False, "forceinline": True, **arithmetic, **wrappers}
     return numba.njit(**options)(function)

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy import float32, int32
 
-from sed_aug.kernels.jit import kernel
+from sed_aug.kernels.jit import inner
 
 LN2 = math.log(2)
 BITS_OF_ROOT_HALF = 0x3F3504F3
 SMALLEST_NORMAL = 2.0**-126
 
 
-@kernel
+@inner
 def log2(value: Any) -> Any:
     """For finite values from `SMALLEST_NORMAL` up; others, NaN too, give some finite number."""
     # Splits off a power of two, leaving m near 1, and sums ln m = 2 atanh((m - 1) / (m + 1)).
@@ -26,7 +26,7 @@ def log2(value: Any) -> Any:
     return float32(whole) + float32(2 / LN2) * ratio * (float32(1) + square * series)
 
 
-@kernel
+@inner
 def exp2(exponent: Any) -> Any:
     """For float32 exponents from -125 to 127; others wrap around."""
     # Taylor's series for the fraction; the whole part is added to the result's exponent bits.

@@ -46,8 +46,9 @@ Params = Primitive | Chain
 
 def check_partners(partners: Tensor) -> None:
     """The kernels would read outside the batch."""
-    if not all(0 <= partner < len(partners) for partner in partners.tolist()):
-        raise ValueError(f"partners must be from 0 to {len(partners) - 1}, got {partners.tolist()}")
+    rows = partners.tolist()
+    if min(rows) < 0 or max(rows) >= len(rows):
+        raise ValueError(f"partners must be from 0 to {len(rows) - 1}, got {rows}")
 
 
 def flatten(params: Params) -> Iterator[Primitive]:

@@ -54,7 +54,9 @@ class Blend(Primitive):
             planes = self._mixed_energies(planes, batch.require_decibels("Blending energies"))
         else:
             planes = self._mixed(planes)
-        return with_signal(self.move_streams(batch), self._mixed_clips(batch.valid_frames()), planes)
+        return with_signal(
+            self.move_streams(batch), self._mixed_clips(batch.valid_frames()), planes
+        )
 
     def needs_fill(self, batch: Batch) -> bool:
         if batch.lengths is None:
@@ -65,7 +67,9 @@ class Blend(Primitive):
         return bool((batch.lengths != batch.lengths[0]).any())
 
     def lengths_after(self, lengths: Tensor) -> Tensor:
-        return torch.where(self._mixed_clips(lengths), lengths.maximum(lengths[self.partners]), lengths)
+        return torch.where(
+            self._mixed_clips(lengths), lengths.maximum(lengths[self.partners]), lengths
+        )
 
     def _mixed_clips(self, lengths: Tensor) -> Tensor:
         """(B,): the chosen clips, less those where either side has no valid frame."""

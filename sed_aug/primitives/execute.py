@@ -22,12 +22,12 @@ def checked_steps(batch: Batch, params: Params) -> list[Primitive]:
     """The primitives that change a clip, once all are known to fit the batch."""
     steps = list(flatten(params))
     for step in steps:
-        if len(step.chosen) != batch.clips:
+        if step.chosen.shape[0] != batch.clips:
             raise ValueError(
                 f"params were drawn for {len(step.chosen)} clips, but the batch has {batch.clips}"
             )
         step.check(batch)
-    return [step for step in steps if step.chosen.any()]
+    return [step for step in steps if step.chosen.numpy().any()]
 
 
 def execute(batch: Batch, steps: Sequence[Primitive], backend: str = "auto") -> Batch:

@@ -13,7 +13,9 @@ def widened(values: Tensor) -> Tensor:
 
 def narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
     """`values` in `dtype`. Those that are finite stay so in float16."""
-    if dtype == torch.float16 and values.dtype != dtype:
+    if values.dtype == dtype:
+        return values
+    if dtype == torch.float16:
         largest = torch.finfo(dtype).max
         values = torch.where(values.isinf(), values, values.clamp(-largest, largest))
     return values.to(dtype)

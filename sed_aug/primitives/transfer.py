@@ -15,7 +15,9 @@ _ALIGNMENT = 16
 def upload(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
     """Copies of CPU `tensors` on `device`."""
     sizes = [-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
-    packed = torch.empty(sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
+    packed = torch.empty(
+        sum(sizes), dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda"
+    )
 
     def views(buffer: Tensor) -> list[Tensor]:
         parts = zip(buffer.split(sizes), tensors, strict=True)

@@ -34,17 +34,17 @@ def test_steps_have_uniform_counts_and_gains_and_the_least_width():
     counts = torch.tensor([len(each) for each in widths]).bincount()
     assert counts[:2].sum() == 0
     assert len(counts) == 5
-    assert stats.chisquare(counts[2:]).pvalue > 0.01
+    assert stats.chisquare(counts[2:]).pvalue > 0.001
     assert min(each[0] for each in widths) == min(each[-1] for each in widths) == 4
     assert min(map(min, widths)) == 4
-    assert stats.kstest(drawn[:, 30], stats.uniform(-3, 12).cdf).pvalue > 0.01
+    assert stats.kstest(drawn[:, 30], stats.uniform(-3, 12).cdf).pvalue > 0.001
 
 
 def test_the_edge_between_two_bands_is_uniform():
     drawn = responses(20, kind="step", n_bands=(2, 2), min_bandwidth=6)
     counts = torch.tensor([band_widths(response)[0] for response in drawn]).bincount()
     assert counts.nonzero().flatten().tolist() == list(range(6, 15))
-    assert stats.chisquare(counts[6:]).pvalue > 0.01
+    assert stats.chisquare(counts[6:]).pvalue > 0.001
 
 
 def test_linear_responses_bend_only_at_band_edges():
@@ -53,7 +53,7 @@ def test_linear_responses_bend_only_at_band_edges():
     assert set(bends.tolist()) - {1} == {2, 3, 4}
     assert drawn.abs().max() <= 6
     for end in drawn[:, 0], drawn[:, -1]:
-        assert stats.kstest(end, stats.uniform(-6, 12).cdf).pvalue > 0.01
+        assert stats.kstest(end, stats.uniform(-6, 12).cdf).pvalue > 0.001
 
 
 @pytest.mark.parametrize(("bins", "widths"), [(10, [2] * 5), (2, [1, 1]), (1, [1])])

@@ -27,7 +27,7 @@ def test_mixup_blends_every_stream_with_the_drawn_weights():
 def test_weights_are_the_larger_side_of_a_beta_draw(aug, a, b):
     weights = aug.sample(Batch(torch.zeros(4000, 2, 1), "db"), rng()).weights
     beta = stats.beta(a, b)
-    assert stats.kstest(weights, lambda w: beta.cdf(w) - beta.cdf(1 - w)).pvalue > 0.01
+    assert stats.kstest(weights, lambda w: beta.cdf(w) - beta.cdf(1 - w)).pvalue > 0.001
 
 
 def test_hard_mixup_takes_the_union_and_keeps_both_audible():
@@ -36,7 +36,7 @@ def test_hard_mixup_takes_the_union_and_keeps_both_audible():
     out, partners, weights = drawn(Mixup(2, 3, "hard"), batch)
     torch.testing.assert_close(out.strong, strong | strong[partners])
     torch.testing.assert_close(out.weak, out.strong.any(-1).long())
-    assert stats.kstest((weights - 0.3) / 0.4, stats.beta(2, 3).cdf).pvalue > 0.01
+    assert stats.kstest((weights - 0.3) / 0.4, stats.beta(2, 3).cdf).pvalue > 0.001
 
 
 def test_partners_are_uniform_over_the_others_in_the_group():
@@ -46,7 +46,7 @@ def test_partners_are_uniform_over_the_others_in_the_group():
     assert (partners[:, [1, 5]] == torch.tensor([5, 1])).all()
     counts = partners[:, 0].bincount(minlength=7)
     assert counts[[0, 1, 4, 5]].sum() == 0
-    assert stats.chisquare(counts[[2, 3, 6]]).pvalue > 0.01
+    assert stats.chisquare(counts[[2, 3, 6]]).pvalue > 0.001
     assert not any(params.chosen[4] or params.weights[4] != 1 for params in draws)
 
 

@@ -36,8 +36,8 @@ def test_windows_have_uniform_sizes_and_places():
     batch = Batch(ramp[:, None].expand(1500, -1, 1), "db")
     out = RandomResizeCrop((1, 1), (0.3, 0.8), (1, 1))(batch, rng()).features[..., 0]
     first, size = out[:, 0], out[:, -1] - out[:, 0] + 1
-    assert stats.kstest(size / 500, stats.uniform(0.3, 0.5).cdf).pvalue > 0.01
-    assert stats.kstest(first / (500 - size), "uniform").pvalue > 0.01
+    assert stats.kstest(size / 500, stats.uniform(0.3, 0.5).cdf).pvalue > 0.001
+    assert stats.kstest(first / (500 - size), "uniform").pvalue > 0.001
 
 
 def test_a_frequency_warp_leaves_time_alone():

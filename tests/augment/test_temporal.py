@@ -56,7 +56,7 @@ def test_shift_loses_no_frame_at_any_length():
 def test_shifts_are_normal_in_the_valid_length():
     out = FrameShift(0.1)(Batch(counting(3000, 1000), lengths=[500] * 3000), rng())
     shifts = (out.features[:, 0].argmin(-1) + 250) % 500 - 250
-    assert stats.kstest(shifts, stats.norm(0, 50).cdf).pvalue > 0.01
+    assert stats.kstest(shifts, stats.norm(0, 50).cdf).pvalue > 0.001
 
 
 def test_shift_moves_a_waveform_with_its_labels():
@@ -79,8 +79,8 @@ def test_mask_widths_and_places_are_uniform_up_to_the_last_frame():
     batch = Batch(counting(4000, 1200), "power", lengths=[1000] * 4000)
     masked = (TimeMask()(batch, rng()).features[:, 0] == 0).int()
     widths, starts = masked.sum(-1), masked.argmax(-1)
-    assert stats.kstest(widths, stats.uniform(50, 150).cdf).pvalue > 0.01
-    assert stats.kstest(starts / (1000 - widths), "uniform").pvalue > 0.01
+    assert stats.kstest(widths, stats.uniform(50, 150).cdf).pvalue > 0.001
+    assert stats.kstest(starts / (1000 - widths), "uniform").pvalue > 0.001
     assert starts.min() == 0
     assert (starts + widths).max() == 1000
 

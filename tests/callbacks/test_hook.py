@@ -5,7 +5,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 
-from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, TimeMaskCallback
+from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, TimeMaskCallback, augment
 from tests.callbacks.fitting import (
     Recorder,
     assert_shifted_together,
@@ -28,6 +28,28 @@ def test_callbacks_run_in_order():
     mask, gain = TimeMaskCallback((1, 1), fill=1), FilterAugmentCallback((3, 3))
     assert gains([mask, gain]) == [4] * 3
     assert gains([gain, mask]) == [1] * 3
+
+
+def test_neighbours_with_the_same_keys_run_as_one_chain(monkeypatch):
+    chains, execute = [], augment.execute
+    monkeypatch.setattr(
+        augment, "execute", lambda *args: chains.append(len(args[1])) or execute(*args)
+    )
+
+    def run(*backends):
+        kinds = FrameShiftCallback, TimeMaskCallback, FilterAugmentCallback
+        options = zip(kinds, (None, "db", "db"), backends, strict=True)
+        keys = {"features": 0, "strong": 1}
+        callbacks = [kind(keys=keys, scale=scale, backend=name) for kind, scale, name in options]
+        return received(callbacks, list(ramps()), count=1)
+
+    torch.testing.assert_close(run("auto", "auto", "auto"), run("torch", "numba", "torch"))
+    assert chains == [3, 1, 1, 1]
+
+
+def test_neighbours_keep_their_own_scales():
+    callbacks = [FilterAugmentCallback((10, 10), scale=scale) for scale in ("db", "power")]
+    assert gains(callbacks) == pytest.approx([100] * 3)
 
 
 def test_only_training_is_augmented():

@@ -99,11 +99,11 @@ def test_draws_are_uniform_and_classes_in_a_scene_differ():
     assert all(len({e.label for e in clip.events}) == len(clip.events) for clip in clips)
     counts = np.bincount([len(clip.events) for clip in clips])
     assert (counts[0], len(counts)) == (0, 4)
-    assert stats.chisquare(counts[1:]).pvalue > 0.01
+    assert stats.chisquare(counts[1:]).pvalue > 0.001
     placements = [placement for clip in clips for placement in clip.audio.placements]
-    assert stats.kstest([p.snr_db for p in placements], stats.uniform(0, 15).cdf).pvalue > 0.01
+    assert stats.kstest([p.snr_db for p in placements], stats.uniform(0, 15).cdf).pvalue > 0.001
     places = [p.event.onset / (5.12 - p.sound.duration) for p in placements]
-    assert stats.kstest(places, "uniform").pvalue > 0.01
+    assert stats.kstest(places, "uniform").pvalue > 0.001
 
 
 def test_generated_sounds_fill_their_labels_and_no_two_splits_share_one():

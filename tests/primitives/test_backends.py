@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -14,7 +15,7 @@ from sed_aug import Augmentation, Batch, Compose, FrameShift, Mixup, Scale, Time
 from sed_aug.kernels import cuda
 from sed_aug.primitives import BandGain, Erase, Primitive, Remap, Roll
 from sed_aug.primitives.base import flatten
-from sed_aug.primitives.fused import cpu, program
+from sed_aug.primitives.fused import cpu, cpu_plan, program
 from sed_aug.primitives.fused.cuda import SOURCE
 from sed_aug.primitives.fused.lowering import lower
 from tests.augment.batches import SINGLES, assert_same, random_batch, rng, with_padding
@@ -57,7 +58,9 @@ STEPS["MixStyle"] = lambda **kw: sed_aug.MixStyle(2, eps=1.0, **kw)
 
 def published_chain():
     warp = sed_aug.RandomResizeCrop((1, 1), time_scale=(1, 1))
-    return Compose([FrameShift(), Mixup(), sed_aug.MixStyle(), TimeMask(), sed_aug.FilterAugment(), warp])
+    return Compose(
+        [FrameShift(), Mixup(), sed_aug.MixStyle(), TimeMask(), sed_aug.FilterAugment(), warp]
+    )
 
 
 @pytest.fixture(params=BACKENDS[1:])
@@ -108,6 +111,26 @@ def test_waveforms_and_very_long_chains_equal_torch():
     assert_like_torch(Compose(far_apart), random_batch(0, dtype=torch.float64), 0, 1e-6)
 
 
+def test_streams_larger_than_the_caches_equal_torch():
+    features = torch.from_numpy(rng().standard_normal((6, 2, 180, 1003), np.float32))
+    batch = with_padding(Batch(features, "db", [1003, 1003, 517, 3, 0, 990]), math.nan)
+    for seed, names in enumerate(
+        [*([name] for name in STEPS), *rng().choice(list(STEPS), (12, 3))]
+    ):
+        aug = Compose([STEPS[name](p=0.8) for name in names])
+        assert_like_torch(aug, batch if seed % 3 else Batch(features, "db"), seed, 1e-4)
+
+
+def test_moments_survive_a_far_outlier_and_a_large_mean():
+    features = torch.from_numpy(rng().normal(1000, 0.1, (2, 2, 4000)))
+    features[:, 0, 2000] = 0
+    batch, aug = Batch(features, "db"), sed_aug.MixStyle(5)
+    out = aug(batch.replace(features=features.float()), rng()).features
+    torch.testing.assert_close(
+        out.double(), aug(batch, rng(), backend="torch").features, rtol=0, atol=2e-3
+    )
+
+
 def test_threads_change_nothing(monkeypatch):
     monkeypatch.setattr(cpu, "_VALUES_FOR_A_THREAD", 1)
     batch, before = random_batch(0, clips=6, dtype=torch.float32), torch.get_num_threads()
@@ -126,7 +149,9 @@ def augmented(seed):
 def test_forked_workers_can_follow_their_parent():
     expected = [augmented(seed) for seed in range(2)]
     options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 120}
-    torch.testing.assert_close(list(DataLoader(range(2), None, collate_fn=augmented, **options)), expected)
+    torch.testing.assert_close(
+        list(DataLoader(range(2), None, collate_fn=augmented, **options)), expected
+    )
 
 
 @pytest.mark.parametrize(
@@ -135,13 +160,21 @@ def test_forked_workers_can_follow_their_parent():
         (published_chain(), None, 2),
         (published_chain(), [4, 3], 3),  # the silence past a clip's end must be measured first
         (Compose([FrameShift(), TimeMask(), sed_aug.RandomResizeCrop(), TimeMask()]), [4, 3], 1),
-        (Compose([Mixup(), FrameShift(), sed_aug.MixStyle(), sed_aug.FilterAugment(), Mixup()]), None, 1),
+        (
+            Compose([Mixup(), FrameShift(), sed_aug.MixStyle(), sed_aug.FilterAugment(), Mixup()]),
+            None,
+            1,
+        ),
     ],
 )
 def test_chains_take_as_few_passes_as_their_dependencies_allow(aug, lengths, count):
     batch = Batch(torch.zeros(2, 2, 4), "db", lengths)
     ops = lower(list(flatten(aug.sample(batch))), batch).ops
-    over_rows = [each for each in cpu.passes(ops, program.Role.SIGNAL) if (ops["code"][each.ops] != program.Code.SETTLE).any()]
+    over_rows = [
+        each
+        for each in cpu_plan.passes(ops.tobytes(), program.Role.SIGNAL)
+        if (ops["code"][each.ops] != program.Code.SETTLE).any()
+    ]
     assert len(over_rows) == count
 
 

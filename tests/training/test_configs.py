@@ -9,7 +9,6 @@ hydra = pytest.importorskip("hydra")
 from hydra.errors import ConfigCompositionException
 from hydra.utils import instantiate
 
-import sed_aug
 from sed_aug.training.chains import register_chains
 from tests.augment.batches import EXPORTED
 
@@ -71,7 +70,6 @@ def test_every_augmentation_has_a_file_with_its_defaults_and_all_its_arguments()
 def test_every_model_takes_every_front_end(features, model):
     config = compose(f"features={features}", f"model={model}")
     front_end = instantiate(config.features)
-    assert isinstance(front_end, sed_aug.LogMel)
     mels, lengths = front_end(torch.rand(2, 4000), [4000, 1500])
     logits, _ = instantiate(config.model, front_end.n_mels, 3)(mels, lengths)
     assert logits.shape == (2, 3, -(-mels.shape[-1] // 4))

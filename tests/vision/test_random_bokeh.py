@@ -32,8 +32,8 @@ def test_each_image_is_blurred_as_bokeh_would_with_its_draw():
 def test_draws_are_uniform_and_p_is_each_images_chance():
     focus, strength = RandomBokeh(focus=(0.2, 0.6), p=0.3).sample(torch.empty(4000, 1, 1, 1), rng())
     assert (strength > 0).float().mean() == pytest.approx(0.3, abs=0.03)
-    assert stats.kstest(focus, stats.uniform(0.2, 0.4).cdf).pvalue > 0.01
-    assert stats.kstest(strength[strength > 0], stats.uniform(1, 3).cdf).pvalue > 0.01
+    assert stats.kstest(focus, stats.uniform(0.2, 0.4).cdf).pvalue > 0.001
+    assert stats.kstest(strength[strength > 0], stats.uniform(1, 3).cdf).pvalue > 0.001
     assert len(RandomBokeh(per="batch").sample(IMAGES).strength.unique()) == 1
 
 

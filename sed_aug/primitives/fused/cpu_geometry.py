@@ -103,14 +103,17 @@ def _span(share: Any, place: Any, grid: int, size: int, valid: int, frames: int)
 
 @inner
 def _window(share: Any, place: Any, canvas_share: float, valid: int) -> Any:
-    canvas = max(int64(float32(valid) * float32(canvas_share)), valid)
-    width = max(min(int64(share * float32(valid)), canvas), 1)
+    width = max(int(share * float32(valid)), 1)
+    if canvas_share == np.inf:
+        return 0, width
+    canvas = max(int(float32(valid) * float32(canvas_share)), valid)
+    width = min(width, canvas)
     return _placed(place, canvas - width) - (canvas - valid) // 2, width
 
 
 @inner
 def _placed(place: Any, room: int) -> int:
-    return min(int64(place * float32(room + 1)), room)
+    return min(int(place * float32(room + 1)), room)
 
 
 @inner

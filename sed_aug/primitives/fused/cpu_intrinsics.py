@@ -12,6 +12,7 @@ from sed_aug.kernels import simd
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context as an argument
 overload: Any = extending.overload
 
+LINE = 64  # bytes in a cache line
 TAPS = 4
 BLOCK = 16  # outputs of `interpolate_block`
 
@@ -34,6 +35,48 @@ def advanced(_: Any, start: Any, count: Any) -> Any:
         return builder.gep(values[0], [values[1]])
 
     return start(start, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Starts bringing a cache line closer. Any address is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word, byte_pointer = ir.IntType(32), ir.IntType(8).as_pointer()
+        kind = ir.FunctionType(ir.VoidType(), [byte_pointer, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        reading, to_second_level, data = word(0), word(2), word(1)
+        builder.call(
+            function, [builder.inttoptr(values[0], byte_pointer), reading, to_second_level, data]
+        )
+        return context.get_dummy_value()
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def stream_line(_: Any, out: Any, values: Any) -> Any:
+    """Copies to the cache line at the address `out`, without taking it into cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        line = ir.VectorType(ir.IntType(32), LINE // 4).as_pointer()
+        target, source = (builder.inttoptr(address, line) for address in arguments)
+        store = builder.store(builder.load(source, align=4), target, align=LINE)
+        store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), generate
+
+
+@intrinsic
+def fence(_: Any) -> Any:
+    """Makes what `stream_line` wrote visible to other threads."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.fence("seq_cst")
+        return context.get_dummy_value()
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -62,10 +105,28 @@ def least(_: Any, one: Any, other: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(values[0].type, [values[0].type] * 2)
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.minnum.f{one.bitwidth}")
+        function = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.minnum.f{one.bitwidth}"
+        )
         return builder.call(function, values, fastmath=("nnan", "nsz"))
 
     return one(one, one), generate
+
+
+@intrinsic
+def pick(_: Any, condition: Any, one: Any, other: Any) -> Any:
+    """`one if condition else other`, on the bits, so that it is not folded into a reduction."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        word = ir.IntType(one.bitwidth)
+        mask, first, second = (
+            builder.sext(values[0], word),
+            *(builder.bitcast(v, word) for v in values[1:]),
+        )
+        bits = builder.xor(second, builder.and_(mask, builder.xor(first, second)))
+        return builder.bitcast(bits, values[1].type)
+
+    return one(types.boolean, one, one), generate
 
 
 @intrinsic
@@ -92,7 +153,9 @@ def interpolate_block(_: Any, out: Any, values: Any, firsts: Any, weights: Any) 
             parts.append(builder.load(vector_at(builder.gep(source, [first]), TAPS), align=align))
         while len(parts) > 1:
             lanes = range(2 * parts[0].type.count)
-            parts = [shuffled(*parts[index : index + 2], lanes) for index in range(0, len(parts), 2)]
+            parts = [
+                shuffled(parts[index], parts[index + 1], lanes) for index in range(0, len(parts), 2)
+            ]
         terms = builder.fmul(parts[0], builder.load(vector_at(factors, TAPS * BLOCK), align=align))
         while (size := terms.type.count) > BLOCK:
             terms = builder.fadd(*(shuffled(terms, terms, range(odd, size, 2)) for odd in (0, 1)))

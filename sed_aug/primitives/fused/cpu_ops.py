@@ -1,4 +1,4 @@
-"""Each op, for the rows of one group."""
+"""Each op, for the row `at` of a group."""
 
 import math
 from typing import Any, NamedTuple
@@ -29,219 +29,178 @@ class Stream(NamedTuple):
     interpolates: bool
 
 
-class Group(NamedTuple):
-    """The rows in hand, one entry for each, and one thread's working memory."""
+ROW = np.dtype(
+    [
+        ("clip", "i8"),
+        ("number", "i8"),  # among its clip's rows
+        ("source", "i8"),  # the address of its values before the op
+        ("settled", "i8"),  # and before the phase, which is what other rows read
+        ("target", "i8"),  # where an op is to put them
+        ("home", "i8"),  # where they belong in the result
+    ]
+)
 
-    clips: np.ndarray
-    rows: np.ndarray
-    sources: np.ndarray  # the address of the row's values before the op
-    targets: np.ndarray  # where the op is to put them, or 0 if it leaves the row alone
-    spare: np.ndarray  # values: long enough for any window, or two rows
-    firsts: np.ndarray  # (T,) sources of a window in time
-    weights: np.ndarray  # (T * TAPS,) their weights
+
+class Group(NamedTuple):
+    """The rows in hand, and one thread's working memory."""
+
+    rows: np.ndarray  # ROW
+    spare: Any  # a pointer to room for a row
+    window: Any  # to what a map keeps from row to row: a window in time, or a silent band
+    firsts: Any  # to (T,) sources of a window in time
+    weights: Any  # to (T, TAPS) weights
     frames: int
 
 
 @inner
-def roll_or_erase(stream: Any, group: Any, index: int) -> None:
-    op, like = stream.ops[index], group.spare
-    for at in range(len(group.clips)):
-        if not group.targets[at]:
-            continue
-        here = stream.placements[index, group.clips[at]]
-        out, row = pointer(group.targets[at], like), pointer(group.sources[at], like)
-        if op.code == Code.ROLL:
-            rows.copy(advanced(out, here.first), row, here.valid - here.first)
-            rows.copy(out, advanced(row, here.valid - here.first), here.first)
-        else:
-            if group.targets[at] != group.sources[at]:
-                rows.copy(out, row, here.valid)
-            silence = as_value(_fill(op, stream.levels, group.clips[at]), like)
-            rows.fill(advanced(out, here.first), silence, here.second - here.first)
-
-
-@inner
-def time_window(stream: Any, group: Any, index: int) -> None:
-    """For one clip's rows, which share their taps."""
-    op, like, clip = stream.ops[index], group.spare, group.clips[0]
-    here = stream.placements[index, clip]
-    if not here.active:
+def roll_or_erase(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    out, values = pointer(row.target, group.spare), pointer(row.source, group.spare)
+    if op.code == Code.ROLL:
+        rows.copy(advanced(out, here.first), values, here.valid - here.first)
+        rows.copy(out, advanced(values, here.valid - here.first), here.first)
         return
-    start, width, valid = here.first, here.second, here.valid
-    firsts = pointer(group.firsts.ctypes.data, group.firsts)
-    weights, window = pointer(group.weights.ctypes.data, like), pointer(like.ctypes.data, like)
-    axis = stream.signal_frames, here.length, group.frames
-    for position in range(valid):
-        if stream.interpolates:
-            firsts[position] = cubic_taps(position, width, valid, advanced(weights, TAPS * position))
-        else:
-            firsts[position] = nearest_in_window(position, start, width, op.extent > 1, *axis)
-    if stream.interpolates:
-        rows.fill(window, as_value(_fill(op, stream.levels, clip), like), width + TAPS - 1)
-    heard_from, heard_to = max(start, 0), min(start + width, valid)
-    for at in range(len(group.clips)):
-        out, row = pointer(group.targets[at], like), pointer(group.sources[at], like)
-        if not stream.interpolates:
-            rows.gather(out, row, firsts, valid)
-            continue
-        # With its silence and repeated ends written out, every output has four adjacent taps.
-        heard = advanced(window, 1 + heard_from - start)
-        rows.copy(heard, advanced(row, heard_from), heard_to - heard_from)
-        window[0], window[width + 1], window[width + 2] = window[1], window[width], window[width]
-        rows.interpolate(out, window, firsts, weights, valid)
-        if op.mode == Mode.NON_NEGATIVE:
-            rows.clip_negatives(out, valid)
+    if row.target != row.source:
+        rows.copy(out, values, here.valid)
+    silence = _fill(op, stream.levels, row.clip, out)
+    rows.fill(advanced(out, here.first), silence, here.second - here.first)
 
 
 @inner
-def band_map(stream: Any, group: Any, index: int) -> None:
-    """For one clip's rows."""
-    op, like, clip, bands = stream.ops[index], group.spare, group.clips[0], stream.bands
-    here = stream.placements[index, clip]
-    if not here.active:
+def time_window(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    """In a group of one clip's rows, which share their taps."""
+    window, start, width, valid = group.window, here.first, here.second, here.valid
+    out, values = pointer(row.target, window), pointer(row.source, window)
+    if not stream.interpolates:
+        axis = stream.signal_frames, here.length, group.frames
+        for time in range(valid if row.number == 0 else 0):
+            group.firsts[time] = nearest_in_window(time, start, width, op.extent > 1, *axis)
+        rows.gather(out, values, group.firsts, valid)
         return
-    silent, w = pointer(like.ctypes.data, like), pointer(group.weights.ctypes.data, like)
-    rows.fill(silent, as_value(_fill(op, stream.levels, clip), like), here.valid)
-    for at in range(len(group.clips)):
-        out, band = pointer(group.targets[at], like), at % bands
-        plane = group.sources[at - band : at - band + bands]
-        if op.code == Code.ROLL:
-            rows.copy(out, pointer(plane[(band - here.first) % bands], like), here.valid)
-        elif op.code == Code.ERASE:
-            is_silent = here.first <= band < here.second
-            if is_silent or group.targets[at] != plane[band]:
-                rows.copy(out, silent if is_silent else pointer(plane[band], like), here.valid)
-        else:
-            below = cubic_taps(band, here.second, bands, w)
-            taps = (
-                _band(plane, here, below - 1, silent),
-                _band(plane, here, below, silent),
-                _band(plane, here, below + 1, silent),
-                _band(plane, here, below + 2, silent),
-            )
-            rows.weighted_sum(out, taps, (w[0], w[1], w[2], w[3]), here.valid)
-            if op.mode == Mode.NON_NEGATIVE:
-                rows.clip_negatives(out, here.valid)
+    if row.number == 0:
+        for time in range(valid):
+            weights = advanced(group.weights, TAPS * time)
+            group.firsts[time] = cubic_taps(time, width, valid, weights)
+        rows.fill(window, _fill(op, stream.levels, row.clip, out), width + TAPS - 1)
+    # With its silence and repeated ends written out, every output has four adjacent taps.
+    heard, end = max(start, 0), min(start + width, valid)
+    rows.copy(advanced(window, 1 + heard - start), advanced(values, heard), end - heard)
+    window[0], window[width + 1], window[width + 2] = window[1], window[width], window[width]
+    rows.interpolate(out, window, group.firsts, group.weights, valid)
 
 
 @inner
-def gain(stream: Any, group: Any, index: int) -> None:
-    op, like = stream.ops[index], group.spare
-    for at in range(len(group.clips)):
-        if group.targets[at]:
-            clip = group.clips[at]
-            db = stream.gains[op.slot, clip, group.rows[at] % stream.bands]
-            factor = math.exp(db * op.number) if op.number else 1.0
-            offset = 0.0 if op.number else db * stream.scale[clip, 0]
-            valid = stream.placements[index, clip].valid
-            _affine(group.targets[at], group.sources[at], like, 0.0, factor, offset, valid)
+def band_map(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    """In a group of one clip's rows."""
+    silent, band = group.window, row.number % stream.bands
+    out, plane = pointer(row.target, silent), group.rows[row.number - band :][: stream.bands]
+    if row.number == 0:
+        rows.fill(silent, _fill(op, stream.levels, row.clip, out), here.valid)
+    if op.code == Code.ROLL:
+        rows.copy(out, pointer(plane[(band - here.first) % stream.bands].settled, out), here.valid)
+    elif op.code == Code.WINDOW:
+        w = group.weights
+        below = cubic_taps(band, here.second, stream.bands, w)
+        taps = (
+            _band(plane, here, below - 1, silent),
+            _band(plane, here, below, silent),
+            _band(plane, here, below + 1, silent),
+            _band(plane, here, below + 2, silent),
+        )
+        rows.weighted_sum(out, taps, (w[0], w[1], w[2], w[3]), here.valid)
+    elif here.first <= band < here.second:
+        rows.copy(out, silent, here.valid)
+    elif row.target != row.source:
+        rows.copy(out, pointer(row.source, out), here.valid)
 
 
 @inner
-def blend(stream: Any, group: Any, index: int) -> None:
-    """For one row of every clip."""
-    op, like = stream.ops[index], group.spare
-    for clip in range(len(group.clips)):
-        if not group.targets[clip]:
-            continue
-        draw = stream.draws[op.draw, clip]
-        partner, weight = draw.partner, as_value(draw.amount, like)
-        out = pointer(group.targets[clip], like)
-        own, other = pointer(group.sources[clip], like), pointer(group.sources[partner], like)
-        own_valid, other_valid = stream.placements[index, clip].valid, stream.placements[index, partner].valid
-        count = max(own_valid, other_valid)
-        if own_valid != other_valid:
-            extended = pointer(like.ctypes.data, like)
-            short, valid = (clip, own_valid) if own_valid < count else (partner, other_valid)
-            rows.copy(extended, pointer(group.sources[short], like), valid)
-            silence = as_value(_fill(op, stream.levels, short), like)
-            rows.fill(advanced(extended, valid), silence, count - valid)
-            own, other = (extended, other) if own_valid < count else (own, extended)
-        if op.mode == Mode.UNION:
-            rows.union(out, own, other, count)
-        elif op.mode == Mode.AMPLITUDE_ENERGY:
-            rows.root_of_squares(out, own, other, weight, count)
-        elif op.mode == Mode.LOG_ENERGY:
-            to_logs = (
-                *_to_weighted_log_power(stream.scale[clip], draw.amount, like),
-                *_to_weighted_log_power(stream.scale[partner], 1 - draw.amount, like),
-            )
-            slope, offset = stream.scale[clip, 0], stream.scale[clip, 1]
-            back = as_value(slope / NEPERS_PER_DB, like), as_value(offset, like)
-            rows.log_of_sum(out, own, other, to_logs, back, count)
-        else:
-            rows.lerp(out, own, other, weight, count)
+def gain(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    db = stream.gains[op.slot, row.clip, row.number % stream.bands]
+    factor = math.exp(db * op.number) if op.number else 1.0
+    offset = 0.0 if op.number else db * stream.scale[row.clip, 0]
+    _affine(row, group.spare, 0.0, factor, offset, here.valid)
 
 
 @inner
-def restyle(stream: Any, group: Any, index: int) -> None:
-    op, like, moments = stream.ops[index], group.spare, stream.statistics
-    for at in range(len(group.clips)):
-        if not group.targets[at]:
-            continue
-        clip, row, target, source = group.clips[at], group.rows[at], group.targets[at], group.sources[at]
-        draw, valid = stream.draws[op.draw, clip], stream.placements[index, clip].valid
-        mean, deviation = moments[op.slot, clip, row, 0], moments[op.slot, clip, row, 1]
-        share = 1.0 - draw.amount
-        new_mean = mean + (moments[op.slot, draw.partner, row, 0] - mean) * share
-        ratio = 1 + (moments[op.slot, draw.partner, row, 1] / deviation - 1) * share
-        if op.mode == Mode.MOMENTS_IN_DB:
-            terms = as_value(mean, like), as_value(ratio, like), as_value(new_mean, like)
-            rows.affine_of_logs(pointer(target, like), pointer(source, like), *terms, valid)
-        else:
-            _affine(target, source, like, mean, ratio, new_mean, valid)
-        if op.mode == Mode.NON_NEGATIVE:
-            rows.clip_negatives(pointer(target, like), valid)
+def blend(stream: Any, group: Any, op: Any, placements: Any, row: Any, partner: int) -> None:
+    """With the values at the address `partner`."""
+    spare, clip, draw = group.spare, row.clip, stream.draws[op.draw, row.clip]
+    out, own = pointer(row.target, spare), pointer(row.source, spare)
+    other = pointer(partner, spare)
+    count = max(placements[clip].valid, placements[draw.partner].valid)
+    short = clip if placements[clip].valid < count else draw.partner
+    valid = placements[short].valid
+    if valid < count:
+        rows.copy(spare, own if short == clip else other, valid)
+        rows.fill(advanced(spare, valid), _fill(op, stream.levels, short, spare), count - valid)
+        own, other = (spare, other) if short == clip else (own, spare)
+    if op.mode == Mode.UNION:
+        rows.union(out, own, other, count)
+    elif op.mode == Mode.AMPLITUDE_ENERGY:
+        rows.root_of_squares(out, own, other, as_value(draw.amount, out), count)
+    elif op.mode == Mode.LOG_ENERGY:
+        to_logs = (
+            *_to_weighted_log_power(stream.scale[clip], draw.amount, out),
+            *_to_weighted_log_power(stream.scale[draw.partner], 1 - draw.amount, out),
+        )
+        slope, offset = stream.scale[clip, 0], stream.scale[clip, 1]
+        back = as_value(slope / NEPERS_PER_DB, out), as_value(offset, out)
+        rows.log_of_sum(out, own, other, to_logs, back, count)
+    else:
+        rows.lerp(out, own, other, as_value(draw.amount, out), count)
 
 
 @inner
-def drop(stream: Any, group: Any, index: int) -> None:
-    slot, like = stream.ops[index].slot, group.spare
-    for at in range(len(group.clips)):
-        if group.targets[at]:
-            activity = stream.statistics[slot : slot + 2, group.clips[at], group.rows[at], 0]
-            gone = activity[0] and not activity[1]
-            pointer(group.targets[at], like)[0] = 0 if gone else pointer(group.sources[at], like)[0]
+def restyle(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    spare, draw = group.spare, stream.draws[op.draw, row.clip]
+    own = stream.statistics[op.slot, row.clip, row.number]
+    other = stream.statistics[op.slot, draw.partner, row.number]
+    share = 1.0 - draw.amount
+    mean, ratio = own[0] + (other[0] - own[0]) * share, 1 + (other[1] / own[1] - 1) * share
+    if op.mode != Mode.MOMENTS_IN_DB:
+        _affine(row, spare, own[0], ratio, mean, here.valid)
+        return
+    values = pointer(row.source, spare)
+    rows.logs(spare, values, _fill(op, stream.levels, row.clip, spare), here.valid)
+    terms = as_value(own[0], spare), as_value(ratio, spare), as_value(mean, spare)
+    rows.exp_of_affine(pointer(row.target, spare), spare, values, *terms, here.valid)
 
 
 @inner
-def measure(stream: Any, group: Any, index: int) -> None:
-    op, like, statistics = stream.ops[index], group.spare, stream.statistics
-    for at in range(len(group.clips)):
-        clip = group.clips[at]
-        here = stream.placements[index, clip]
-        if not here.active:
-            continue
-        row, valid, second = pointer(group.sources[at], like), here.valid, 0.0
-        if op.mode == Mode.QUIETEST:
-            first = rows.lowest(row, as_value(np.sign(stream.scale[clip, 0]), like), valid)
-        elif op.mode == Mode.ACTIVITY:
-            first = as_value(rows.least_positive(row, valid) < np.inf, like)
-        elif op.mode == Mode.LEAST_POSITIVE:
-            first = rows.least_positive(row, valid)
-        elif op.mode == Mode.MEAN:
-            first = rows.total(row, valid)
-        else:
-            eps = op.number
-            if op.mode == Mode.MOMENTS_IN_DB:  # kept in nepers
-                floor, row = as_value(stream.levels[op.level, clip], like), pointer(like.ctypes.data, like)
-                rows.logs(row, pointer(group.sources[at], like), floor, valid)
-                eps *= op.extent**2
-            first = rows.total(row, valid) / as_value(valid, like)
-            second = math.sqrt(rows.squared_distance(row, first, valid) / max(valid - 1, 1) + eps)
-        statistics[op.slot, clip, group.rows[at], 0] = first
-        statistics[op.slot, clip, group.rows[at], 1] = second
+def drop(stream: Any, group: Any, op: Any, row: Any) -> None:
+    activity = stream.statistics[op.slot : op.slot + 2, row.clip, row.number, 0]
+    label = pointer(row.source, group.spare)[0]
+    pointer(row.target, group.spare)[0] = 0 if activity[0] and not activity[1] else label
 
 
 @inner
-def settle(stream: Any, group: Any, index: int) -> None:
-    """For one clip's rows."""
-    op, clip = stream.ops[index], group.clips[0]
-    total, lowest = 0.0, np.inf
-    for value in stream.statistics[op.slot, clip, :, 0]:
-        total, lowest = total + value, min(lowest, value)
+def measure(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    values, valid = pointer(row.source, group.spare), here.valid
+    result = stream.statistics[op.slot, row.clip, row.number]
+    if op.mode == Mode.QUIETEST:
+        result[0] = rows.lowest(values, as_value(np.sign(stream.scale[row.clip, 0]), values), valid)
+    elif op.mode == Mode.ACTIVITY:
+        result[0] = rows.any_positive(values, valid)
+    elif op.mode == Mode.LEAST_POSITIVE:
+        result[0] = rows.least_positive(values, valid)
+    elif op.mode == Mode.MEAN:
+        result[0] = rows.total(values, valid) / valid
+    else:
+        eps = op.number
+        if op.mode == Mode.MOMENTS_IN_DB:  # kept in nepers
+            rows.logs(group.spare, values, _fill(op, stream.levels, row.clip, values), valid)
+            values, eps = group.spare, eps * op.extent**2
+        result[0], squares = rows.moments(values, valid)
+        result[1] = math.sqrt(squares / max(valid - 1, 1) + eps)
+
+
+@inner
+def settle(stream: Any, op: Any, clip: int) -> None:
+    of_rows, total, lowest = stream.statistics[op.slot, clip], 0.0, np.inf
+    for number in range(len(of_rows)):
+        total, lowest = total + of_rows[number, 0], min(lowest, of_rows[number, 0])
     if op.mode == Mode.MEAN:
-        level = total / (len(group.rows) * max(stream.placements[index, clip].valid, 1))
+        level = total / len(of_rows)
     elif op.mode == Mode.QUIETEST:
         level = lowest * np.sign(stream.scale[clip, 0])
     else:
@@ -250,25 +209,23 @@ def settle(stream: Any, group: Any, index: int) -> None:
 
 
 @inner
-def _fill(op: Any, levels: Any, clip: int) -> float:
-    return op.number if op.level == NO_SLOT else levels[op.level, clip]
+def _fill(op: Any, levels: Any, clip: int, like: Any) -> Any:
+    return as_value(op.number if op.level == NO_SLOT else levels[op.level, clip], like)
 
 
 @inner
 def _band(plane: Any, window: Any, place: int, silent: Any) -> Any:
     band = window.first + min(max(place, 0), window.second - 1)
-    return pointer(plane[band], silent) if 0 <= band < len(plane) else silent
+    return pointer(plane[band].settled, silent) if 0 <= band < len(plane) else silent
 
 
 @inner
-def _affine(
-    target: int, source: int, like: Any, centre: float, factor: float, offset: float, count: int
-) -> None:
+def _affine(row: Any, like: Any, centre: float, factor: float, offset: float, count: int) -> None:
     terms = as_value(centre, like), as_value(factor, like), as_value(offset, like)
-    if target == source:
-        rows.affine_in_place(pointer(target, like), *terms, count)
+    if row.target == row.source:
+        rows.affine_in_place(pointer(row.target, like), *terms, count)
     else:
-        rows.affine(pointer(target, like), pointer(source, like), *terms, count)
+        rows.affine(pointer(row.target, like), pointer(row.source, like), *terms, count)
 
 
 @inner

@@ -1,7 +1,7 @@
 """One pass over a stream: the ops in turn on each group of rows, with as little copying as can be.
 
-Each row has two places in scratch memory. An op reads the row wherever it is and writes it to a
-place that is free, so rows that an op leaves alone are not moved, and partners stay readable.
+Each row has two places in scratch memory. A phase reads the row wherever it is and writes it to a
+place that is free, so rows that it leaves alone are not moved, and partners stay readable.
 """
 
 from typing import Any
@@ -10,11 +10,18 @@ import numpy as np
 
 from sed_aug.kernels.jit import inner, kernel
 from sed_aug.primitives.fused import cpu_ops, cpu_rows
-from sed_aug.primitives.fused.cpu_intrinsics import TAPS, advanced, pointer
-from sed_aug.primitives.fused.cpu_ops import Group
+from sed_aug.primitives.fused.cpu_intrinsics import (
+    LINE,
+    TAPS,
+    fence,
+    pointer,
+    prefetch,
+    stream_line,
+)
+from sed_aug.primitives.fused.cpu_ops import ROW, Group
 from sed_aug.primitives.fused.program import Code, Mode
 
-_LINE = 64  # bytes in a cache line, on which scratch rows start
+_PAST_THE_CACHES = 8 << 20  # bytes of a stream, from which on writing it to cache is a waste
 
 
 @kernel
@@ -23,6 +30,7 @@ def run_pass(
     source: Any,
     target: Any,
     indices: Any,
+    phases: Any,
     last_writing: int,
     next_op: int,
     across_clips: bool,
@@ -32,92 +40,140 @@ def run_pass(
     """From `source` to `target`, (B, rows, T), which may be the same memory."""
     clips, rows, frames = source.shape
     count = clips if across_clips else rows
-    group = _new_group(stream, indices, count, source)
     row_bytes = frames * source.itemsize
-    pitch = -(-row_bytes // _LINE) * _LINE
-    scratch = np.empty(2 * count * pitch + _LINE, np.uint8)
-    scratch_start = -(-np.int64(scratch.ctypes.data) // _LINE) * _LINE
-    origin, goal = np.int64(source.ctypes.data), np.int64(target.ctypes.data)
-    homes = np.empty(count, np.int64)
+    pitch = -(-row_bytes // LINE) * LINE
+    window = np.empty(_widest_window(stream, indices, frames) + TAPS, source.dtype)
+    weights, firsts = np.empty(TAPS * frames, source.dtype), np.empty(frames, np.int64)
+    scratch = np.empty((2 * count + 2) * pitch + LINE, np.uint8)
+    passing = -(-np.int64(scratch.ctypes.data) // LINE) * LINE
+    spare, places = pointer(passing + pitch, source), passing + 2 * pitch
+    group = Group(
+        np.empty(count, ROW), spare, _start(window), _start(firsts), _start(weights), frames
+    )
+    to_source = np.int64(source.ctypes.data) - np.int64(target.ctypes.data)
+    is_large = source.nbytes >= _PAST_THE_CACHES
+    streams_out = is_large and to_source != 0 and last_writing >= 0
+    # While the ops work in cache, each phase has memory fetch a share of the next group.
+    fetches = is_large and last_writing >= 0 and (across_clips or len(phases) > 1)
+    share = -(-pitch // LINE // len(phases)) * LINE if fetches else 0
+    ahead = to_source + (rows * row_bytes if fetches and not across_clips else row_bytes)
 
     for number in range(first_group, end_group):
-        for at in range(count):
-            group.clips[at], group.rows[at] = (at, number) if across_clips else (number, at)
-            offset = (group.clips[at] * rows + group.rows[at]) * row_bytes
-            group.sources[at], homes[at] = origin + offset, goal + offset
-        for index in indices:
-            _aim(stream, group, index, index == last_writing, homes, scratch_start, pitch)
-            _run_op(stream, group, index)
-            for at in range(count):
-                group.sources[at] = group.targets[at] or group.sources[at]
-        if last_writing < 0:
-            continue
-        for at in range(count):
-            valid = stream.placements[next_op, group.clips[at]].valid
-            home = pointer(homes[at], source)
-            if group.sources[at] != homes[at]:
-                cpu_rows.copy(home, pointer(group.sources[at], source), valid)
-            if origin != goal:
-                padding = advanced(pointer(homes[at] - goal + origin, source), valid)
-                cpu_rows.copy(advanced(home, valid), padding, frames - valid)
-    scratch[0] = 0  # keeps it alive to here, since only its address is in use
+        for at, row in enumerate(group.rows):
+            row.clip, row.number = (at, number) if across_clips else (number, at)
+            row.home = np.int64(target.ctypes.data) + (row.clip * rows + row.number) * row_bytes
+            row.source = row.settled = row.home + to_source
+        for position, phase in enumerate(phases):
+            first_op = indices[phase.first]
+            if stream.ops[first_op].code == Code.SETTLE:
+                if stream.placements[first_op, number].active:
+                    cpu_ops.settle(stream, stream.ops[first_op], number)
+                continue
+            finishes = streams_out and position == last_writing
+            _aim(
+                group.rows, phase.in_place, position == last_writing and not finishes, places, pitch
+            )
+            for row in group.rows:
+                if finishes and position == len(phases) - 1:
+                    row.target = passing  # the same place for all rows, which stays in cache
+                next_row = row.home + ahead
+                for offset in range(
+                    position * share, (position + 1) * share * (not finishes), LINE
+                ):
+                    prefetch(next_row + offset)
+                for index in indices[phase.first : phase.end]:
+                    if stream.placements[index, row.clip].active:
+                        _run_op(stream, group, stream.ops[index], stream.placements[index], row)
+                if finishes:
+                    valid = stream.placements[next_op, row.clip].valid
+                    _stream_out(row.home, row.source, next_row, valid, source)
+                    out, padding = _padding(row, to_source, valid, source)
+                    _stream_out(out, padding, out + ahead, frames - valid, source)
+            for row in group.rows:
+                row.settled = row.source
+        for row in group.rows[: 0 if streams_out or last_writing < 0 else count]:
+            valid = stream.placements[next_op, row.clip].valid
+            if row.source != row.home:
+                cpu_rows.copy(pointer(row.home, source), pointer(row.source, source), valid)
+            if to_source:
+                out, padding = _padding(row, to_source, valid, source)
+                cpu_rows.copy(pointer(out, source), pointer(padding, source), frames - valid)
+    fence()
+    # Only their addresses have been in use, which would not have kept them alive.
+    scratch[0] = window[0] = weights[0] = firsts[0] = 0
 
 
-@kernel
-def _new_group(stream: Any, indices: Any, count: int, like: Any) -> Any:
-    frames = widest = like.shape[2]
+@inner
+def _padding(row: Any, to_source: int, valid: int, like: Any) -> Any:
+    """The addresses of the row's padding in the result, and in the source."""
+    return row.home + valid * like.itemsize, row.home + valid * like.itemsize + to_source
+
+
+@inner
+def _stream_out(out: int, values: int, fetched: int, count: int, like: Any) -> None:
+    """Copies past the caches, which saves reading `out` first, and fetches as much meanwhile."""
+    size = count * like.itemsize
+    head = min(-out % LINE, size)
+    tail = head + (size - head) // LINE * LINE
+    cpu_rows.copy(pointer(out, like), pointer(values, like), head // like.itemsize)
+    for offset in range(head, tail, LINE):
+        stream_line(out + offset, values + offset)
+        prefetch(fetched + offset)
+    rest = (size - tail) // like.itemsize
+    cpu_rows.copy(pointer(out + tail, like), pointer(values + tail, like), rest)
+
+
+@inner
+def _start(array: Any) -> Any:
+    return pointer(array.ctypes.data, array)
+
+
+@inner
+def _widest_window(stream: Any, indices: Any, frames: int) -> int:
     for index in indices:
         if stream.ops[index].code == Code.WINDOW and not stream.ops[index].across_bands:
             for placement in stream.placements[index]:
-                widest = max(widest, placement.second)
-    tables = np.empty((4, count), np.int64)
-    spare, weights = np.empty(widest + TAPS, like.dtype), np.empty(TAPS * frames, like.dtype)
-    firsts = np.empty(frames, np.int64)
-    return Group(tables[0], tables[1], tables[2], tables[3], spare, firsts, weights, frames)
+                frames = max(frames, placement.second)
+    return frames
 
 
 @inner
-def _aim(
-    stream: Any, group: Any, index: int, is_last: bool, homes: Any, scratch: int, pitch: int
-) -> None:
-    """Sets the group's targets."""
-    op = stream.ops[index]
-    in_logs = op.mode == Mode.MOMENTS_IN_DB
-    works_in_place = op.code == Code.ERASE or op.code == Code.GAIN or (op.code == Code.RESTYLE and not in_logs)
+def _aim(rows: Any, in_place: bool, goes_home: bool, places: int, pitch: int) -> None:
+    """Sets the rows' targets for a phase."""
     homes_are_free = True
-    for at in range(len(homes)):
-        homes_are_free &= group.sources[at] != homes[at]
-    for at in range(len(homes)):
-        one, other = scratch + at * pitch, scratch + (len(homes) + at) * pitch
-        source = group.sources[at]
-        if op.code >= Code.MEASURE or not stream.placements[index, group.clips[at]].active:
-            group.targets[at] = 0
-        elif is_last and (works_in_place or homes_are_free):
-            group.targets[at] = homes[at]
-        elif works_in_place and (source == one or source == other):
-            group.targets[at] = source
+    for row in rows:
+        homes_are_free &= row.source != row.home
+    for at, row in enumerate(rows):
+        one, other = places + at * pitch, places + (len(rows) + at) * pitch
+        if goes_home and (in_place or homes_are_free):
+            row.target = row.home
+        elif in_place and (row.source == one or row.source == other):
+            row.target = row.source
         else:
-            group.targets[at] = other if source == one else one
+            row.target = other if row.source == one else one
 
 
 @inner
-def _run_op(stream: Any, group: Any, index: int) -> None:
-    code = stream.ops[index].code
-    if stream.ops[index].across_bands:
-        cpu_ops.band_map(stream, group, index)
-    elif code == Code.ROLL or code == Code.ERASE:
-        cpu_ops.roll_or_erase(stream, group, index)
-    elif code == Code.WINDOW:
-        cpu_ops.time_window(stream, group, index)
-    elif code == Code.GAIN:
-        cpu_ops.gain(stream, group, index)
-    elif code == Code.BLEND:
-        cpu_ops.blend(stream, group, index)
-    elif code == Code.RESTYLE:
-        cpu_ops.restyle(stream, group, index)
-    elif code == Code.DROP:
-        cpu_ops.drop(stream, group, index)
-    elif code == Code.MEASURE:
-        cpu_ops.measure(stream, group, index)
+def _run_op(stream: Any, group: Any, op: Any, placements: Any, row: Any) -> None:
+    here = placements[row.clip]
+    if op.across_bands:
+        cpu_ops.band_map(stream, group, op, here, row)
+    elif op.code == Code.ROLL or op.code == Code.ERASE:
+        cpu_ops.roll_or_erase(stream, group, op, here, row)
+    elif op.code == Code.WINDOW:
+        cpu_ops.time_window(stream, group, op, here, row)
+    elif op.code == Code.GAIN:
+        cpu_ops.gain(stream, group, op, here, row)
+    elif op.code == Code.BLEND:
+        partner = group.rows[stream.draws[op.draw, row.clip].partner].settled
+        cpu_ops.blend(stream, group, op, placements, row, partner)
+    elif op.code == Code.RESTYLE:
+        cpu_ops.restyle(stream, group, op, here, row)
+    elif op.code == Code.DROP:
+        cpu_ops.drop(stream, group, op, row)
     else:
-        cpu_ops.settle(stream, group, index)
+        cpu_ops.measure(stream, group, op, here, row)
+    if op.mode == Mode.NON_NEGATIVE:
+        cpu_rows.clip_negatives(pointer(row.target, group.spare), here.valid)
+    if op.code != Code.MEASURE:
+        row.source = row.target

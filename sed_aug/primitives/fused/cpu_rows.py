@@ -1,4 +1,4 @@
-"""Loops over the first `count` values of a row. Rows are pointers; numbers are in their precision."""
+"""Loops over a row's first `count` values. Rows are pointers, and numbers in their precision."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ from sed_aug.primitives.fused.cpu_intrinsics import (
     interpolate_block,
     least,
     log,
+    pick,
     plus,
 )
 
@@ -44,10 +45,13 @@ def affine_in_place(row: Any, centre: Any, factor: Any, offset: Any, count: int)
 
 
 @inner
-def affine_of_logs(out: Any, row: Any, centre: Any, factor: Any, offset: Any, count: int) -> None:
+def exp_of_affine(
+    out: Any, row: Any, heard: Any, centre: Any, factor: Any, offset: Any, count: int
+) -> None:
+    """Zero wherever `heard` is."""
     for at in range(count):
-        moved = exp((log(row[at]) - centre) * factor + offset)
-        out[at] = moved if row[at] > 0 else as_value(0, out)
+        moved = exp((row[at] - centre) * factor + offset)
+        out[at] = moved if heard[at] > 0 else as_value(0, out)
 
 
 @inner
@@ -105,7 +109,9 @@ def weighted_sum(out: Any, rows: Any, weights: Any, count: int) -> None:
 def interpolate(out: Any, window: Any, firsts: Any, weights: Any, count: int) -> None:
     blocks = count // BLOCK * BLOCK
     for at in range(0, blocks, BLOCK):
-        interpolate_block(advanced(out, at), window, advanced(firsts, at), advanced(weights, TAPS * at))
+        interpolate_block(
+            advanced(out, at), window, advanced(firsts, at), advanced(weights, TAPS * at)
+        )
     for at in range(blocks, count):
         out[at] = 0
         for tap in range(TAPS):
@@ -128,11 +134,20 @@ def total(row: Any, count: int) -> Any:
 
 
 @inner
-def squared_distance(row: Any, centre: Any, count: int) -> Any:
-    result = as_value(0, row)
-    for at in range(count):
-        result = plus(result, (row[at] - centre) * (row[at] - centre))
-    return result
+def moments(row: Any, count: int) -> Any:
+    """The mean, and the sum of squared distances from it."""
+    centre = row[count // 2]
+    for _ in range(2):
+        total = squares = as_value(0, row)
+        for at in range(count):
+            distance = row[at] - centre
+            total, squares = plus(total, distance), plus(squares, distance * distance)
+        offset = total / as_value(count, row)
+        centre += offset
+        # One sweep is enough, unless the first guess was so far off that digits cancel.
+        if total * offset <= squares * as_value(0.875, row):
+            break
+    return centre, max(squares - total * offset, as_value(0, row))
 
 
 @inner
@@ -144,8 +159,16 @@ def lowest(row: Any, sign: Any, count: int) -> Any:
 
 
 @inner
-def least_positive(row: Any, count: int) -> Any:
-    result = none = as_value(np.inf, row)
+def any_positive(row: Any, count: int) -> bool:
+    found = False
     for at in range(count):
-        result = least(result, row[at] if row[at] > 0 else none)
+        found |= row[at] > 0
+    return found
+
+
+@inner
+def least_positive(row: Any, count: int) -> Any:
+    result, zero = as_value(np.inf, row), as_value(0, row)
+    for at in range(count):
+        result = least(result, pick(row[at] > zero, row[at], as_value(np.inf, row)))
     return result

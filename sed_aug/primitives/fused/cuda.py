@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from sed_aug.kernels import cuda
 from sed_aug.primitives.fused.program import PLACEMENT, Code, Program, Role
 from sed_aug.primitives.fused.streams import scale_table
 from sed_aug.primitives.transfer import upload
+from sed_aug.scale import Scale
 
 SOURCE = Path(__file__).with_name("chain.cu")
 _BLOCK, _WARP = 256, 32
@@ -30,20 +32,21 @@ def _threads(count: int) -> tuple[tuple[int], tuple[int]]:
 class CudaInterpreter:
     def __init__(self, program: Program, batch: Batch) -> None:
         self.program, self.batch = program, batch
-        device, scale = batch.signal.device, scale_table(batch)
-        tables = program.ops.view(np.uint8), program.draws.view(np.int32), program.gains
-        self.ops, self.draws, self.gains, *sent = upload(
-            [*map(torch.from_numpy, tables), *[scale] * scale.is_cpu], device
-        )
-        self.scale = sent[0] if sent else scale
+        records = program.ops.view(np.uint8), program.draws.view(np.int32)
+        tables = map(torch.from_numpy, (*records, program.gains, scale_table(batch)))
+        self.ops, self.draws, self.gains, self.scale = upload(list(tables), batch.signal.device)
+        if isinstance(batch.scale, Scale):
+            for column, values in enumerate((batch.scale.slope, batch.scale.offset)):
+                if isinstance(values, Tensor) and not values.is_cpu:
+                    self.scale[:, column] = values.detach()
         self.all_lengths = None if batch.lengths is None else self._lengths_around_blends()
 
     def lengths(self) -> Tensor:
         return self.batch.valid_frames() if self.all_lengths is None else self.all_lengths[-1]
 
-    def run(self, stream: Tensor, role: Role, summed_up: Tensor | None) -> tuple[Tensor, Tensor]:
+    def run(self, stream: Tensor, frames: int, role: int, summed_up: Any) -> tuple[Tensor, Any]:
         with _launcher(stream.dtype, stream.device) as launch:
-            run = _StreamRun(self, launch, stream, role, summed_up)
+            run = _StreamRun(self, launch, stream.view(len(stream), -1, frames), role, summed_up)
             rows = self.program.ops[["code", "roles", "across_bands"]].tolist()
             for index, (code, roles, across_bands) in enumerate(rows):
                 if not roles & role:
@@ -56,7 +59,7 @@ class CudaInterpreter:
                     interpolates = code == Code.WINDOW and role == Role.SIGNAL
                     run.add(index, branches=code == Code.BLEND or across_bands or interpolates)
             run.store(len(rows))
-        return run.values, run.statistics
+        return run.values.view(stream.shape), run.statistics
 
     def _lengths_around_blends(self) -> Tensor:
         batch, ops = self.batch, self.program.ops
@@ -78,7 +81,7 @@ class _StreamRun:
         shared: CudaInterpreter,
         launch: cuda.Launch,
         stream: Tensor,
-        role: Role,
+        role: int,
         summed_up: Tensor | None,
     ) -> None:
         self.shared, self.launch, self.values = shared, launch, stream
@@ -88,7 +91,9 @@ class _StreamRun:
         slots, count = shared.program.slots, len(shared.program.ops)
         self.statistics = self._empty(slots, clips, rows, 2) if summed_up is None else summed_up
         self.levels = self._empty(slots, clips)
-        self.placements = stream.new_empty((count + 1) * clips * PLACEMENT.itemsize, dtype=torch.uint8)
+        self.placements = stream.new_empty(
+            (count + 1) * clips * PLACEMENT.itemsize, dtype=torch.uint8
+        )
         self.size = np.int32(clips), np.int32(rows)
         bands, signal_frames = np.int32(shared.batch.bands), np.int64(shared.batch.frames)
         launch(
@@ -104,7 +109,11 @@ class _StreamRun:
 
     def add(self, index: int, branches: bool) -> None:
         out_of_reach = self.stretch and index - self.stretch[0] >= _STRETCH_REACH
-        if len(self.stretch) == _STRETCH_OPS or out_of_reach or (branches and self.branch is not None):
+        if (
+            len(self.stretch) == _STRETCH_OPS
+            or out_of_reach
+            or (branches and self.branch is not None)
+        ):
             self.store(index)
         self.branch = len(self.stretch) if branches else self.branch
         self.stretch.append(index)

@@ -53,7 +53,9 @@ class _Writer:
         self.slots = 0
 
     def remap(self, step: Remap) -> None:
-        maps = [(each, across) for each, across in ((step.time, False), (step.frequency, True)) if each]
+        maps = [
+            (each, across) for each, across in ((step.time, False), (step.frequency, True)) if each
+        ]
         windows = [across for each, across in maps if isinstance(each, Window)]
         never_negative = bool(windows) and self.scale is not None and not self.scale.is_log
         fill: dict[str, Any] = {}
@@ -61,7 +63,9 @@ class _Writer:
             code, extent = self._draw_map(step, axis_map)
             if step.uncovers and not fill:
                 fill = self._fill(step.fill)
-            mode = Mode.NON_NEGATIVE if never_negative and across_bands == windows[-1] else Mode.PLAIN
+            mode = (
+                Mode.NON_NEGATIVE if never_negative and across_bands == windows[-1] else Mode.PLAIN
+            )
             self._op(code, mode=mode, extent=extent, across_bands=across_bands, **fill)
             if not across_bands:
                 self._move_streams(code, extent)
@@ -90,7 +94,7 @@ class _Writer:
         nepers = self._nepers_per_db()
         level = self._level(Mode.LEAST_POSITIVE) if nepers else NO_SLOT
         mode = Mode.MOMENTS_IN_DB if nepers else Mode.MOMENTS
-        common = {"extent": nepers, "level": level, "slot": self._new_slot()}
+        common: dict[str, Any] = {"extent": nepers, "level": level, "slot": self._new_slot()}
         self._op(Code.MEASURE, mode=mode, number=step.eps, **common)
         self._draw(chosen=step.chosen, amount=step.weights, partner=step.partners)
         self._op(Code.RESTYLE, mode=Mode.NON_NEGATIVE if self.scale == "pcen" else mode, **common)
@@ -149,14 +153,14 @@ class _Writer:
     def _op(
         self,
         code: Code,
-        roles: Role = Role.SIGNAL,
+        roles: int = Role.SIGNAL,
         mode: Mode = Mode.PLAIN,
         *,
         number: float = 0.0,
         extent: float = 0.0,
         across_bands: bool = False,
-        slot: float = NO_SLOT,
-        level: float = NO_SLOT,
+        slot: int = NO_SLOT,
+        level: int = NO_SLOT,
         lengthens: bool = False,
     ) -> None:
         self.ops.append(

@@ -1,7 +1,7 @@
 """The tables that the kernels interpret. chain.cu declares the same records."""
 
-from enum import IntEnum, IntFlag
-from typing import NamedTuple, Protocol
+from enum import IntEnum
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -39,8 +39,8 @@ class Mode(IntEnum):
     ACTIVITY = 10
 
 
-class Role(IntFlag):
-    """What a stream is to the ops, each of which lists the roles that it applies to."""
+class Role(IntEnum):
+    """Bits that say what a stream is. Each op has those of the streams that it applies to."""
 
     SIGNAL = 1
     FRAME_LABELS = 2
@@ -91,8 +91,8 @@ class Interpreter(Protocol):
     def lengths(self) -> Tensor:
         """(B,) int64: the signal's valid frames at the end."""
 
-    def run(self, stream: Tensor, role: Role, summed_up: Tensor | None) -> tuple[Tensor, Tensor]:
-        """A contiguous (B, rows, T) stream's result and its statistics.
+    def run(self, stream: Tensor, frames: int, role: int, summed_up: Any) -> tuple[Tensor, Any]:
+        """The result of a contiguous stream, whose rows have `frames` values, and its statistics.
 
         A SUMMARY needs the statistics of the stream that it has `summed_up`.
         """

@@ -1,14 +1,16 @@
 """Running a program over each stream of a batch."""
 
+import functools
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch, Kind
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.fused.lowering import lower
-from sed_aug.primitives.fused.program import Code, Interpreter, Mode, Program, Role
+from sed_aug.primitives.fused.program import OP, Code, Interpreter, Mode, Program, Role
 from sed_aug.primitives.planes import narrowed
 from sed_aug.scale import Scale
 
@@ -23,25 +25,21 @@ _ROLES = {
 def run_fused(batch: Batch, steps: Sequence[Primitive], make: MakeInterpreter) -> Batch:
     program = lower(steps, batch)
     interpreter = make(program, batch)
-    touched = averaged = 0
-    for code, mode, roles in program.ops[["code", "mode", "roles"]].tolist():
-        touched |= roles
-        averaged |= roles if code == Code.BLEND and mode != Mode.UNION else 0
-    statistics: dict[str | None, Tensor] = {}
-    pairs = batch.label_pairs()
+    touched, averaged, lengthens = _effects(program.ops.tobytes())
+    statistics: dict[str | None, object] = {}
+    pairs, device = batch.label_pairs(), batch.signal.device
 
-    def result(stream: Tensor, role: Role, name: str = "") -> Tensor:
+    def result(stream: Tensor, role: int, name: str = "") -> Tensor:
         if not touched & role:
             return stream
         frames = 1 if role & (Role.CLIP_LABELS | Role.SCALE) else stream.shape[-1]
         becomes_float = averaged & role and not stream.is_floating_point()
         dtype = torch.float32 if becomes_float else stream.dtype
-        device = batch.signal.device
-        rows = stream.detach().to(device, _kernel_type(dtype), non_blocking=stream.is_cpu).contiguous()
-        rows, statistics[name] = interpreter.run(
-            rows.view(batch.clips, -1, frames), role, statistics.get(pairs.get(name))
-        )
-        return narrowed(rows.view(stream.shape), dtype)
+        if stream.dtype != _kernel_type(dtype) or stream.device != device or stream.requires_grad:
+            stream = stream.detach().to(device, _kernel_type(dtype), non_blocking=stream.is_cpu)
+        summed_up = statistics.get(pairs.get(name))
+        stream, statistics[name] = interpreter.run(stream.contiguous(), frames, role, summed_up)
+        return narrowed(stream, dtype)
 
     values: dict[str, Tensor | Scale] = {batch.signal_name: result(batch.signal, Role.SIGNAL)}
     for kind, role in _ROLES.items():
@@ -50,17 +48,29 @@ def run_fused(batch: Batch, steps: Sequence[Primitive], make: MakeInterpreter) -
             values[name] = result(stream, role | link, name)
     if isinstance(batch.scale, Scale):
         values["scale"] = batch.scale.map_tensors(lambda each: result(each, Role.SCALE))
-    if batch.lengths is not None and program.ops["lengthens"].any():
+    if batch.lengths is not None and lengthens:
         values["lengths"] = interpreter.lengths().to(batch.lengths)
     return batch.updated(values)
 
 
-def scale_table(batch: Batch) -> Tensor:
-    """(B, 2) float64: each clip's slope and offset. On the CPU, unless the scale's own are not."""
-    scale = Scale.of(batch.scale or "db")
-    device = next((values.device for values in scale.per_clip.values() if not values.is_cpu), "cpu")
-    table = torch.empty(batch.clips, 2, dtype=torch.float64, device=device)
-    table[:, 0], table[:, 1] = scale.slope, scale.offset
+@functools.lru_cache(256)
+def _effects(table: bytes) -> tuple[int, int, bool]:
+    """The roles that these ops change, those that they average, and whether clips may grow."""
+    ops = np.frombuffer(table, OP)
+    averaging = (ops["code"] == Code.BLEND) & (ops["mode"] != Mode.UNION)
+    touched, averaged = (np.bitwise_or.reduce(each["roles"]) for each in (ops, ops[averaging]))
+    return int(touched), int(averaged), bool(ops["lengthens"].any())
+
+
+def scale_table(batch: Batch) -> np.ndarray:
+    """(B, 2): each clip's slope and offset, with NaN for those that are on a GPU."""
+    table = np.ones((batch.clips, 2))
+    if isinstance(batch.scale, Scale):
+        for column, values in enumerate((batch.scale.slope, batch.scale.offset)):
+            if isinstance(values, Tensor):
+                table[:, column] = values.detach().double().numpy() if values.is_cpu else np.nan
+            else:
+                table[:, column] = values
     return table
 
 
