@@ -1,32 +1,32 @@
 """LogMel against torchaudio, librosa and nnAudio, each making the same compressed features."""
 
-import importlib.util
-import os
 import subprocess
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 import torchaudio
-from threadpoolctl import threadpool_limits
 from torch import Tensor
+from torchaudio.compliance import kaldi
 
-from benchmarks.timing import Side, describe_machine, gpu_clock, median_seconds, on_threads, report
+from benchmarks.timing import Side, gpu_clock, median_seconds, on_threads, optional_peer, report
 from sed_aug.features import PRESETS, LogMel
 
 Options = dict[str, Any]
 FrontEnd = Callable[[Tensor], Any]
 
 CLIPS, SAMPLES = 32, 160_000
-OURS, OUR_TORCH = "sed_aug", "sed_aug, torch back end"
+OURS, OUR_TORCH = "ours", "our torch back end"
 # name: (arguments, the least gain over the fastest peer)
 WORKS = {
     "whisper": ({**PRESETS["whisper"], "n_mels": 128}, 2),
     "desed": (PRESETS["desed"], 3),
 }
+KALDI_TARGET = 3
 FIRST_CALLS = """
 import time, torch
 from sed_aug import LogMel
@@ -92,6 +92,12 @@ def with_nnaudio(options: Options) -> FrontEnd:
     return lambda waveforms: compress(mel(waveforms), options)
 
 
+def with_kaldi_fbank(waveforms: Tensor) -> Tensor:
+    """AST's features of one clip, which is all that `fbank` takes."""
+    fbank = kaldi.fbank(waveforms, htk_compat=True, window_type="hanning", num_mel_bins=128)
+    return fbank.sub_(PRESETS["ast"]["mean"]).div_(PRESETS["ast"]["std"]).T[None]
+
+
 def clip_by_clip(front: FrontEnd) -> FrontEnd:
     """Keeps a peer's intermediate arrays in cache. It is spared stacking the results."""
     return lambda waveforms: [front(clip) for clip in waveforms.split(1)]
@@ -101,8 +107,7 @@ def installed_peers(options: Options) -> dict[str, FrontEnd]:
     peers = {}
     builders = {"torchaudio": with_torchaudio, "librosa": with_librosa, "nnAudio": with_nnaudio}
     for name, build in builders.items():
-        if importlib.util.find_spec(name) is None:
-            print(f"{name}: skipped, since it is not installed")
+        if optional_peer(name) is None:
             continue
         front = build(options)
         peers |= {f"{name}, batched": front, f"{name}, clip by clip": clip_by_clip(front)}
@@ -123,10 +128,11 @@ def with_log_mel(options: Options, backend: str = "auto", device: str = "cpu") -
     return lambda waveforms: front(waveforms)[0]
 
 
-def compare_with_peers(work: str, options: Options, target: float) -> dict[str, float]:
-    peers = installed_peers(options)
+def compare_with_peers(
+    work: str, options: Options, peers: dict[str, FrontEnd], target: float
+) -> dict[str, float]:
     fronts = {OURS: with_log_mel(options), OUR_TORCH: with_log_mel(options, "torch"), **peers}
-    seconds = median_seconds(agreeing_sides(fronts, noise(CLIPS, SAMPLES)), rounds=7)
+    seconds = median_seconds(agreeing_sides(fronts, noise(CLIPS, SAMPLES)), rounds=5)
     for name, value in seconds.items():
         report(f"{work}: {name}", value * 1e3, "ms")
     gain = min(seconds[name] for name in peers) / seconds[OURS]
@@ -141,7 +147,7 @@ def measure_growth(work: str, options: Options) -> None:
     for name, waveforms in ("batch", large), ("length", large.view(CLIPS, -1)):
         sides = {"ours": partial(front, base), "ours x10": partial(front, waveforms)}
         sides |= {"copy": base.clone, "copy x10": waveforms.clone}
-        ours, ours_large, copy, copy_large = median_seconds(sides, rounds=7).values()
+        ours, ours_large, copy, copy_large = median_seconds(sides, rounds=5).values()
         limit = round(12 * max(1, copy_large / copy / 10), 1)
         report(f"{work}: ten times the {name}, a copy", copy_large / copy, "x")
         report(f"{work}: ten times the {name}", ours_large / ours, "x", at_most=limit)
@@ -160,7 +166,7 @@ def measure_first_call() -> None:
     report("extra time of a new process's first call", first - second, "s", at_most=1)
 
 
-def measure_gpu(work: str, options: Options) -> dict[str, float]:
+def measure_gpu(work: str, options: Options) -> None:
     fronts = {
         OURS: with_log_mel(options, device="cuda"),
         "torchaudio, batched": with_torchaudio(options, "cuda"),
@@ -171,22 +177,25 @@ def measure_gpu(work: str, options: Options) -> dict[str, float]:
         report(f"{work} on the GPU: {name}", value * 1e3, "ms")
     ours, peer = seconds.values()
     report(f"{work} on the GPU: gain over torchaudio", peer / ours, "x", at_least=1)
-    return seconds
 
 
 def measure_cpu() -> dict[str, dict[str, float]]:
     results = {}
-    with threadpool_limits(1, "blas"):
+    threadpoolctl = optional_peer("threadpoolctl")  # keeps numpy's BLAS to one thread
+    with threadpoolctl.threadpool_limits(1, "blas") if threadpoolctl else nullcontext():
         for work, (options, target) in WORKS.items():
-            results[f"log-mel, {work}"] = compare_with_peers(work, options, target)
+            peers = installed_peers(options)
+            results[f"log-mel, {work}"] = compare_with_peers(work, options, peers, target)
             measure_growth(work, options)
             measure_threads(work, options)
+        peers = {"torchaudio, clip by clip": clip_by_clip(with_kaldi_fbank)}
+        results["Kaldi fbank, ast"] = compare_with_peers("ast", PRESETS["ast"], peers, KALDI_TARGET)
     measure_first_call()
     return results
 
 
 def run() -> dict[str, dict[str, float]]:
-    """Prints all figures, and returns each side's median seconds for each work."""
+    """Prints all figures, and returns each side's median seconds for each work on the CPU."""
     print(f"Log-mel of {CLIPS} clips of 10 s, on one thread unless stated")
     results: dict[str, dict[str, float]] = {}
     on_threads(1, lambda: results.update(measure_cpu()))()
@@ -194,12 +203,5 @@ def run() -> dict[str, dict[str, float]]:
         print("GPU: not measured, since there is none")
         return results
     for work, (options, _) in WORKS.items():
-        results[f"log-mel, {work}, GPU"] = measure_gpu(work, options)
+        measure_gpu(work, options)
     return results
-
-
-if __name__ == "__main__":
-    print(describe_machine())
-    if not {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"} <= os.environ.keys():
-        print("For fair times set MALLOC_MMAP_THRESHOLD_ and MALLOC_TRIM_THRESHOLD_ to 4000000000")
-    run()

@@ -1,11 +1,12 @@
 """The LightningDataModule."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
+from torch import Tensor
 from torch.utils.data import DataLoader
 
 from sed_aug import arguments
@@ -21,6 +22,7 @@ from sed_aug.data.dataset import (
 from sed_aug.data.labeller import Labeller
 from sed_aug.data.synthetic import synthetic_scenes
 from sed_aug.features import FrontEnd, LogMel, OnLabelGrid
+from sed_aug.scale import Scale
 
 
 class SEDDataModule(LightningDataModule):
@@ -31,7 +33,8 @@ class SEDDataModule(LightningDataModule):
 
     Args:
         corpus: the clips; by default `synthetic_scenes()`.
-        front_end: by default the "desed" preset.
+        front_end: by default the "desed" preset. Statistics that it lacks are measured at once
+            on the training clips, and `measured` holds them by name.
         label_pool: feature frames in a label frame, which is the model's pooling in time.
         keep_gaps: leave a label frame off between two events of a class, however short the
             pause, so that a model learns to tell repeats apart.
@@ -70,6 +73,7 @@ class SEDDataModule(LightningDataModule):
         self.keep_in_memory = keep_in_memory
         self.train_waveforms = train_waveforms
         self._labeller = Labeller(self.classes, self.label_pool, self.label_seconds, keep_gaps)
+        self.measured = self.front_end.measure(self._training_audio())
         # Apart from the one that workers use, which must stay on the CPU.
         self.extractor = OnLabelGrid(copy.deepcopy(self.front_end), self.label_pool)
         self._datasets: dict[str, ClipDataset | list[Example]] = {}
@@ -98,12 +102,18 @@ class SEDDataModule(LightningDataModule):
         return self._loader("test")
 
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
+        batch = dict(batch)
+        if isinstance(scale := batch.get("scale"), Scale):  # Lightning does not look inside it.
+            batch["scale"] = scale.map_tensors(lambda values: values.to(batch["features"].device))
         if "audio" not in batch:
             return batch
-        batch = dict(batch)
         made = self.extractor.extract(Batch(waveform=batch.pop("audio"), lengths=batch["lengths"]))
         features = made.signal[..., : batch["strong"].shape[-1] * self.label_pool].contiguous()
         return {"features": features, "scale": made.scale, **batch, "lengths": made.lengths}
+
+    def _training_audio(self) -> Iterator[Tensor]:
+        for clip in self.clips("train"):
+            yield clip.audio.load(self.front_end.sample_rate)
 
     def _loader(self, split: str) -> DataLoader[Example]:
         if split not in self._datasets:

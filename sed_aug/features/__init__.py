@@ -1,19 +1,27 @@
-"""Audio loading and log-mel front ends."""
+"""Audio loading and log-mel front ends, PCEN and normalisation."""
 
 from sed_aug.features.audio import AUDIO_SUFFIXES, AudioInfo, audio_info, load_audio
 from sed_aug.features.front_end import FrontEnd
 from sed_aug.features.label_grid import OnLabelGrid
 from sed_aug.features.log_mel import LogMel
+from sed_aug.features.normalise import ClipNorm, DatasetNorm
+from sed_aug.features.pcen import PCEN
+from sed_aug.features.pipeline import FeatureStep, Pipeline
 from sed_aug.features.presets import PRESETS
 from sed_aug.features.step_audio import compute_token_num, log_mel_spectrogram, padding_mels
 
 __all__ = [
     "AUDIO_SUFFIXES",
+    "PCEN",
     "PRESETS",
     "AudioInfo",
+    "ClipNorm",
+    "DatasetNorm",
+    "FeatureStep",
     "FrontEnd",
     "LogMel",
     "OnLabelGrid",
+    "Pipeline",
     "audio_info",
     "compute_token_num",
     "load_audio",

@@ -1,6 +1,7 @@
 """What every front end offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import Any, overload
 
 from torch import Tensor, nn
@@ -34,6 +35,13 @@ class FrontEnd(nn.Module, ABC):
         features, frames = self(waveforms, lengths)
         assert self.scale is not None, "a front end with a scale for each clip overrides this"
         return features, frames, self.scale
+
+    def measure(self, waveforms: Iterable[Tensor]) -> dict[str, float]:
+        """Takes the statistics that it lacks from these clips (N,), and returns them by name.
+
+        A front end that lacks none reads no clip.
+        """
+        return {}
 
     def extract(self, batch: Batch) -> Batch:
         """`batch` with features, in the dtype of its waveform, in place of that waveform."""

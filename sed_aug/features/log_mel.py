@@ -29,21 +29,28 @@ _LINEAR_SCALES = {1: "amplitude", 2: "power"}
 class LogMel(FrontEnd):
     """Padded waveforms (B, N) to mel features (B, F, T) and the number of valid frames of each.
 
-    Frames are centred on multiples of `hop_length`. Each clip is reflected at its own ends, so
+    Centred frames lie around multiples of `hop_length`. Each clip is reflected at its own ends, so
     its features depend neither on the other clips nor on the padding.
 
     Args:
         win_length: Samples in the window, `n_fft` unless given.
         f_max: The top of the highest band in Hz, half of `sample_rate` unless given.
-        window: "hann", "hamming" or None for rectangular; symmetric unless `periodic`.
-        mel_scale: "slaney" or "htk".
+        window: "hann", "hamming", "povey" or None for rectangular; symmetric unless `periodic`.
+        mel_scale: "slaney", "htk" or "kaldi".
         norm: "slaney" gives all bands the same area, None the same height.
         power: The bands sum magnitudes (1) or powers (2).
+        framing: "centred", or "kaldi" for frames that start at multiples of the hop, lie inside
+            the clip and have their own mean removed.
+        preemphasis: Each sample loses this share of the one before. That happens within each Kaldi
+            frame; before centred ones it happens to the clip, which loses its first sample.
+        waveform_gain: A factor on the samples, such as 32768 for those of 16-bit integers.
         compression: The scale of the result: "db", "ln" (of power) or "whisper". None or "none"
-            leaves amplitudes or powers, to which the three limits in dB do not apply.
+            leaves amplitudes or powers, to which the next six arguments do not apply.
+        eps: Added to the bands before the logarithm.
         min_db: The floor, which is what silence becomes.
         max_db: The ceiling.
         top_db: Raises everything to at least this far below the clip's own maximum.
+        mean, std: The compressed values x become (x - mean) / std, and `scale` follows.
         padding: Zeros appended to each clip. They add `padding // hop_length` frames that are
             computed but do not count as valid.
         drop_last_frame: Leaves out each clip's last frame, as Whisper does.
@@ -69,10 +76,16 @@ class LogMel(FrontEnd):
         power: float = 2,
         *,
         periodic: bool = True,
+        framing: str = "centred",
+        preemphasis: float = 0.0,
+        waveform_gain: float = 1.0,
         compression: str | None = "db",
+        eps: float = 0.0,
         min_db: float = -100.0,
         max_db: float | None = None,
         top_db: float | None = None,
+        mean: float = 0.0,
+        std: float = 1.0,
         padding: int = 0,
         drop_last_frame: bool = False,
         backend: str | None = "auto",
@@ -85,6 +98,8 @@ class LogMel(FrontEnd):
         self.hop_length = arguments.integer("hop_length", hop_length, low=1)
         self.n_mels = arguments.integer("n_mels", n_mels, low=1)
         self.padding = arguments.integer("padding", padding, low=0)
+        self.framing = arguments.choice("framing", framing, ("centred", "kaldi"))
+        self.preemphasis = arguments.number("preemphasis", preemphasis, 0, 1)
         self.drop_last_frame = bool(drop_last_frame)
         self.backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
         if self.backend == "numba" and factorise(self.n_fft) is None:
@@ -99,6 +114,10 @@ class LogMel(FrontEnd):
         compression = "none" if compression is None else compression
         linear = arguments.choice("compression", compression, _COMPRESSIONS) == "none"
         self._scale = Scale.of(_LINEAR_SCALES[self.power] if linear else compression)
+        mean, std = arguments.number("mean", mean), arguments.positive("std", std)
+        if not linear and (mean, std) != (0, 1):
+            self._scale = Scale(self._scale.slope / std, (self._scale.offset - mean) / std)
+        self.eps = arguments.number("eps", eps, low=0)
         # float32 holds powers from about -379 to 385 dB.
         self.min_db = arguments.number("min_db", min_db, -370, 370)
         self.max_db = None if max_db is None else arguments.number("max_db", max_db, low=min_db)
@@ -106,6 +125,7 @@ class LogMel(FrontEnd):
 
         weights = analysis_window(window, self.win_length, periodic)
         filters = mel_filters(sample_rate, n_fft, n_mels, f_min, f_max, mel_scale, norm)
+        filters *= arguments.positive("waveform_gain", waveform_gain) ** self.power
         # Kept as the bits of their float32 values: integer buffers move with the module, but
         # `.half()` and `.to(dtype)` do not round them.
         self.register_buffer("_window_bits", weights.view(torch.int32), persistent=False)
@@ -135,6 +155,8 @@ class LogMel(FrontEnd):
             samples = as_integers("samples", samples)
         else:
             samples = arguments.integer("samples", samples, low=0)
+        if self._emphasises_clips:
+            samples = _without_first(samples)
         return self._framing.valid_frames(samples)
 
     def forward(self, waveforms: Tensor, lengths: Any = None) -> tuple[Tensor, Tensor]:
@@ -143,12 +165,15 @@ class LogMel(FrontEnd):
         `lengths` (B,) counts the valid samples of `waveforms` (B, N); None means all.
         """
         waveforms = self._checked_waveforms(waveforms)
+        lengths = None if lengths is None else _checked_lengths(lengths, waveforms)
+        if self._emphasises_clips:
+            waveforms = waveforms[:, 1:].sub(waveforms[:, :-1], alpha=self.preemphasis)
+            lengths = None if lengths is None else _without_first(lengths)
         clips, samples = waveforms.shape
         framing = self._framing
         if lengths is None:
             frames = torch.full((clips,), framing.valid_frames(samples), device=waveforms.device)
         else:
-            lengths = _checked_lengths(lengths, waveforms)
             frames = framing.valid_frames(lengths)
 
         shape = clips, self.n_mels, framing.computed_frames(samples)
@@ -168,6 +193,7 @@ class LogMel(FrontEnd):
                 self.filters,
                 self.power,
                 self._compression,
+                self.preemphasis,
             )
         return features, frames
 
@@ -180,7 +206,13 @@ class LogMel(FrontEnd):
 
     @property
     def _framing(self) -> Framing:
-        return Framing(self.n_fft, self.hop_length, self.padding, int(self.drop_last_frame))
+        kaldi_length = self.win_length if self.framing == "kaldi" else 0
+        dropped = int(self.drop_last_frame)
+        return Framing(self.n_fft, self.hop_length, self.padding, dropped, kaldi_length)
+
+    @property
+    def _emphasises_clips(self) -> bool:
+        return self.preemphasis > 0 and self.framing == "centred"
 
     @property
     def _compression(self) -> Compression | None:
@@ -193,6 +225,7 @@ class LogMel(FrontEnd):
             floor=per_db * self.min_db + offset,
             ceiling=math.inf if self.max_db is None else per_db * self.max_db + offset,
             depth=math.inf if self.top_db is None else per_db * self.top_db,
+            eps=self.eps,
         )
 
     def _checked_waveforms(self, waveforms: Any) -> Tensor:
@@ -221,10 +254,16 @@ class LogMel(FrontEnd):
         from sed_aug.features import numba_backend  # numba is slow to import
 
         if self._plan is None:
-            self._plan = numba_backend.make_plan(self.n_fft, self.window, self.filters, self.power)
+            self._plan = numba_backend.make_plan(
+                self._framing, self.window, self.filters, self.power, self.preemphasis
+            )
         return numba_backend.features(
             waveforms, lengths, self._framing, self._plan, self._compression
         )
+
+
+def _without_first(samples: Any) -> Any:
+    return (samples - 1) * (samples > 0)
 
 
 def _as_floats(bits: Tensor) -> Tensor:

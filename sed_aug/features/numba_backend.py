@@ -17,11 +17,13 @@ CACHE_LINE = 16  # floats
 BLOCK_FRAMES = 128  # compressed together, so that the result is written in runs
 PIECE_SAMPLES = 2**21  # in a piece's frames: about a millisecond, and worth starting a thread for
 TASKS_PER_THREAD = 4  # evens out clips of different lengths
-_NO_LIMITS = Compression(slope=1, offset=0, floor=-math.inf, ceiling=math.inf, depth=math.inf)
+_NO_LIMITS = Compression(1, 0, floor=-math.inf, ceiling=math.inf, depth=math.inf, eps=0)
 
 
 class Plan(NamedTuple):
     window: np.ndarray  # zero-padded to the frame, and on to whole vectors
+    kaldi_window: np.ndarray  # applied after centring and pre-emphasis; `window` is then flat
+    factors: np.ndarray  # of `shape_kaldi_frames`
     fft: FftPlan
     power: int
     spans: np.ndarray  # for each band: its first bin, its number of bins, its first weight
@@ -35,17 +37,24 @@ class Scratch(NamedTuple):
     mel: np.ndarray
 
 
-def make_plan(n_fft: int, window: Tensor, filters: Tensor, power: int) -> Plan:
+def make_plan(
+    framing: Framing, window: Tensor, filters: Tensor, power: int, preemphasis: float
+) -> Plan:
+    n_fft = framing.n_fft
     before = (n_fft - len(window)) // 2
     after = n_fft - len(window) - before + -n_fft % LANES
     halved = np.pad(window.numpy() / 2, (before, after))  # untangling doubles every bin
+    if framing.kaldi_length:
+        halved[:] = 0.5
+    factors = np.array([1 / len(window), preemphasis], np.float32)
 
     spans, weights = [], np.empty(0, np.float32)
     for band in filters.numpy():
         used = np.flatnonzero(band) if band.any() else [0]
         spans.append((used[0], used[-1] + 1 - used[0], len(weights)))
         weights = np.append(weights, band[used[0] : used[-1] + 1])
-    return Plan(halved, plan_fft(n_fft), power, np.array(spans, np.int64), weights)
+    fft, kaldi_window = plan_fft(n_fft), window.numpy().copy()
+    return Plan(halved, kaldi_window, factors, fft, power, np.array(spans, np.int64), weights)
 
 
 def features(

@@ -9,7 +9,13 @@ from typing import Any
 import numpy as np
 from numpy import float32, uint32, uint64
 
-from sed_aug.features.tile_stages import project, transform, untangle, window_frames
+from sed_aug.features.tile_stages import (
+    project,
+    shape_kaldi_frames,
+    transform,
+    untangle,
+    window_frames,
+)
 from sed_aug.features.vector_code import LANES
 from sed_aug.kernels.jit import kernel
 from sed_aug.kernels.simd import log2
@@ -67,7 +73,9 @@ def _cut_frames(
     """Fills the tile with the FFT's input. Only this stage knows how frames are made."""
     size, hop, spread = len(plan.window), framing.hop, plan.fft.spread
     edge, tile = scratch.edge, scratch.tile
-    start = first * hop - framing.n_fft // 2
+    start, length = first * hop - framing.n_fft // 2, framing.kaldi_length
+    if length:
+        start, size = first * hop, length + -length % LANES
     if start < 0 or start + (LANES - 1) * hop + size > samples:
         # Frames that reach outside the clip are copied, each sample once, and read from the copy.
         step, copied = min(hop, size), 0
@@ -83,6 +91,8 @@ def _cut_frames(
         for index in range(len(tile)):
             tile[index] = 0
     window_frames(clip, start, hop, plan.window, size // LANES, spread, tile)
+    if length:
+        shape_kaldi_frames(tile, length, framing.n_fft, spread, plan.kaldi_window, plan.factors)
 
 
 @kernel
@@ -121,6 +131,7 @@ def raise_floor(features: Any, first: int, stop: int, peak: Any, compression: An
 
 @kernel
 def _level(band: Any, compression: Any) -> Any:
+    band += compression.eps
     # `log2` makes about -127 of silence, which is below any floor. NaN and inf pass.
     return log2(band) * compression.slope + compression.offset if band < np.inf else band
 

@@ -1,5 +1,6 @@
 """The front ends of published models, as arguments of `LogMel`."""
 
+import math
 from typing import Any
 
 _WHISPER: dict[str, Any] = {
@@ -17,6 +18,25 @@ _WHISPER: dict[str, Any] = {
     "drop_last_frame": True,
 }
 
+_KALDI: dict[str, Any] = {
+    "sample_rate": 16000,
+    "n_fft": 512,
+    "win_length": 400,
+    "hop_length": 160,
+    "n_mels": 128,
+    "f_min": 20.0,
+    "periodic": False,
+    "mel_scale": "kaldi",
+    "norm": None,
+    "power": 2,
+    "framing": "kaldi",
+    "preemphasis": 0.97,
+    "compression": "ln",
+    "min_db": 10 * math.log10(2**-23),  # float32's epsilon
+}
+
+_ATST_LOW_DB, _ATST_HIGH_DB = -79.6482, 50.6842  # which become -1 and 1
+
 PRESETS: dict[str, dict[str, Any]] = {
     "whisper": _WHISPER,
     "step_audio": {**_WHISPER, "n_mels": 128, "padding": 479},
@@ -33,5 +53,63 @@ PRESETS: dict[str, dict[str, Any]] = {
         "compression": "db",
         "min_db": -50.0,
         "max_db": 80.0,
+    },
+    "panns": {
+        "sample_rate": 32000,
+        "n_fft": 1024,
+        "hop_length": 320,
+        "n_mels": 64,
+        "f_min": 50.0,
+        "f_max": 14000.0,
+        "window": "hann",
+        "mel_scale": "slaney",
+        "norm": "slaney",
+        "power": 2,
+        "compression": "db",
+        "min_db": -100.0,
+    },
+    "passt": {
+        "sample_rate": 32000,
+        "n_fft": 1024,
+        "win_length": 800,
+        "hop_length": 320,
+        "n_mels": 128,
+        "f_max": 15000.0,
+        "window": "hann",
+        "periodic": False,
+        "mel_scale": "kaldi",
+        "norm": None,
+        "power": 2,
+        "preemphasis": 0.97,
+        "compression": "ln",
+        "eps": 1e-5,
+        "mean": -4.5,
+        "std": 5.0,
+    },
+    "ast": {**_KALDI, "window": "hann", "mean": -4.2677393, "std": 2 * 4.5689974},
+    "beats": {
+        **_KALDI,
+        "window": "povey",
+        "waveform_gain": 2**15,
+        "mean": 15.41663,
+        "std": 2 * 6.55582,
+    },
+    "atst": {
+        "sample_rate": 16000,
+        "n_fft": 1024,
+        "hop_length": 160,
+        "n_mels": 64,
+        "f_min": 60.0,
+        "f_max": 7800.0,
+        "window": "hann",
+        "mel_scale": "htk",
+        "norm": None,
+        "power": 2,
+        "compression": "db",
+        "min_db": -50.0,
+        "max_db": 80.0,
+        "top_db": 80.0,
+        "mean": (_ATST_HIGH_DB + _ATST_LOW_DB) / 2,
+        "std": (_ATST_HIGH_DB - _ATST_LOW_DB) / 2,
     },
 }

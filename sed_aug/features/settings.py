@@ -8,12 +8,14 @@ class Framing(NamedTuple):
     hop: int
     padding: int  # zeros appended to each clip
     dropped: int  # frames left out at each clip's end
+    kaldi_length: int  # the samples in a Kaldi frame, which lies inside its clip; 0 if centred
 
     def computed_frames(self, samples: Any) -> Any:
         """The valid frames and those that `padding` adds, for an int, an array or a tensor."""
         extended = samples + self.padding
-        count = (extended - self.n_fft % 2) // self.hop + 1 - self.dropped
-        return count * (extended > 0)
+        needed = self.kaldi_length or self.n_fft % 2
+        count = (extended - needed) // self.hop + 1 - self.dropped
+        return count * (extended >= max(needed, 1))
 
     def valid_frames(self, samples: Any) -> Any:
         count = self.computed_frames(samples) - self.padding // self.hop
@@ -21,10 +23,11 @@ class Framing(NamedTuple):
 
 
 class Compression(NamedTuple):
-    """Features are `slope` * log2(band) + `offset`, within limits in their own units."""
+    """Features are `slope` * log2(band + `eps`) + `offset`, within limits in their own units."""
 
     slope: float
     offset: float
     floor: float
     ceiling: float  # may be infinite
     depth: float  # the farthest below its clip's maximum that a feature lies; may be infinite
+    eps: float

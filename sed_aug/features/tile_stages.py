@@ -28,6 +28,34 @@ def window_frames(
 
 
 @vector_code
+def shape_kaldi_frames(
+    code: Code,
+    tile: Memory,
+    length: Value,
+    size: Value,
+    spread: Value,
+    window: Memory,
+    factors: Memory,
+) -> None:
+    """Centres, pre-emphasises and windows `length` raw samples, and zeroes the rest up to `size`.
+
+    `factors` are 1 / `length` and the pre-emphasis.
+    """
+    total, previous = code.variable(), code.variable()
+    total.store(0, 0)
+    with code.loop(length) as n:
+        total.store(0, total.load() + tile.load(n * spread))
+    mean, emphasis = total.load() * factors[0], factors[1]
+    previous.store(0, tile.load() - mean)
+    with code.loop(length) as n:
+        current = tile.load(n * spread) - mean
+        tile.store(n * spread, (current - previous.load() * emphasis) * window[n])
+        previous.store(0, current)
+    with code.loop(size - length) as n:
+        tile.store((length + n) * spread, 0)
+
+
+@vector_code
 def transform(code: Code, tile: Memory, passes: Memory, count: Value, twiddles: Memory) -> None:
     """Runs the passes of an `FftPlan` on points that are two rows each."""
     with code.loop(count) as index:

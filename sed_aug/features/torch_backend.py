@@ -19,10 +19,15 @@ def features(
     filters: Tensor,
     power: int,
     compression: Compression | None,
+    preemphasis: float = 0.0,
 ) -> Tensor:
+    """`preemphasis` is that within Kaldi frames."""
     frames = framing.computed_frames(waveforms.shape[1])
-    extended = _extend(waveforms, lengths, framing)[:, : (frames - 1) * framing.hop + framing.n_fft]
-    mel = filters @ _spectrum(extended, framing, window, power)
+    if framing.kaldi_length:
+        bins = _kaldi_bins(waveforms, lengths, framing, frames, window, preemphasis)
+    else:
+        bins = _centred_bins(waveforms, lengths, framing, frames, window)
+    mel = filters @ _spectrum(bins, power)
     if lengths is None:
         return mel if compression is None else _compress(mel, None, compression)
     own = _first(framing.computed_frames(lengths), frames)[:, None]
@@ -39,6 +44,31 @@ def is_recorded(values: Tensor) -> bool:
         or torch._C._len_torch_dispatch_stack() > 0
         or forward_ad.unpack_dual(values).tangent is not None
     )
+
+
+def _centred_bins(
+    waveforms: Tensor, lengths: Tensor | None, framing: Framing, frames: int, window: Tensor
+) -> Tensor:
+    extended = _extend(waveforms, lengths, framing)[:, : (frames - 1) * framing.hop + framing.n_fft]
+    return torch.stft(
+        extended, framing.n_fft, framing.hop, len(window), window, center=False, return_complex=True
+    )
+
+
+def _kaldi_bins(
+    waveforms: Tensor,
+    lengths: Tensor | None,
+    framing: Framing,
+    frames: int,
+    window: Tensor,
+    preemphasis: float,
+) -> Tensor:
+    if lengths is not None:
+        waveforms = waveforms.where(_first(lengths, waveforms.shape[1]), 0)
+    cut = F.pad(waveforms, (0, framing.padding)).unfold(1, len(window), framing.hop)[:, :frames]
+    cut = cut - cut.mean(-1, keepdim=True)
+    previous = torch.cat([cut[..., :1], cut[..., :-1]], dim=-1)
+    return torch.fft.rfft(cut.sub(previous, alpha=preemphasis).mul_(window), framing.n_fft).mT
 
 
 def _extend(waveforms: Tensor, lengths: Tensor | None, framing: Framing) -> Tensor:
@@ -59,11 +89,8 @@ def _extend(waveforms: Tensor, lengths: Tensor | None, framing: Framing) -> Tens
     return extended.scatter(1, half + outside, mirrored)
 
 
-def _spectrum(extended: Tensor, framing: Framing, window: Tensor, power: int) -> Tensor:
+def _spectrum(bins: Tensor, power: int) -> Tensor:
     """Magnitudes or powers (B, bins, T)."""
-    bins = torch.stft(
-        extended, framing.n_fft, framing.hop, len(window), window, center=False, return_complex=True
-    )
     if not bins.is_cpu:
         return bins.abs() if power == 1 else bins.abs().square()
     # On a CPU, `abs` takes longer than these passes together.
@@ -75,7 +102,9 @@ def _spectrum(extended: Tensor, framing: Framing, window: Tensor, power: int) ->
 
 
 def _compress(mel: Tensor, own: Tensor | None, compression: Compression) -> Tensor:
-    slope, offset, floor, ceiling, depth = compression
+    slope, offset, floor, ceiling, depth, eps = compression
+    if eps:
+        mel = mel + eps
     if is_recorded(mel):  # The logarithm's gradient is infinite at silence.
         mel = mel.clamp(min=2 ** ((floor - offset) / slope - 1))
     levels = mel.log2().mul_(slope)

@@ -6,7 +6,7 @@ from sed_aug.callbacks import FilterAugmentCallback
 from sed_aug.data import SEDDataModule, labelled_recordings, synthetic_scenes
 from sed_aug.data.labeller import Labeller
 from sed_aug.events import Event
-from sed_aug.features import load_audio
+from sed_aug.features import ClipNorm, DatasetNorm, Pipeline, load_audio
 from tests.callbacks.fitting import Recorder, trainer
 from tests.data.files import write_table, write_tone
 
@@ -43,7 +43,7 @@ def test_batches_hold_padded_features_and_labels_at_the_models_rate(corpus, tmp_
     assert not batch["features"][1, :, 34:].any()
 
 
-@pytest.mark.parametrize("preset", ["desed", "whisper", "step_audio"])
+@pytest.mark.parametrize("preset", ["desed", "whisper", "step_audio", "ast"])
 @pytest.mark.parametrize(
     "options", [{"features_on": "device"}, {"num_workers": 1}, {"keep_in_memory": True}]
 )
@@ -56,7 +56,7 @@ def test_every_way_of_loading_gives_the_same_batch(corpus, preset, options):
     torch.testing.assert_close(batch, expected, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("preset", ["desed", "whisper", "step_audio"])
+@pytest.mark.parametrize("preset", ["desed", "whisper", "step_audio", "ast"])
 def test_training_waveforms_span_their_labels_and_give_the_same_features(corpus, preset):
     data = SEDDataModule(corpus, LogMel.preset(preset), label_pool=7, train_waveforms=True)
     module = Recorder()
@@ -91,6 +91,32 @@ def test_the_extractor_needs_neither_lengths_nor_labels(corpus):
     assert (made.features.shape, made.lengths) == ((1, extractor.n_mels, 8), None)
     made = extractor.extract(Batch(waveform=torch.rand(1, 2049)))
     assert (made.frames, made.lengths.tolist()) == (12, [9])
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"features_on": "device"}])
+def test_each_clips_scale_reaches_the_batch(corpus, options):
+    mel = LogMel.preset("whisper")
+    plain = validation_batch(SEDDataModule(corpus, mel))
+    batch = validation_batch(SEDDataModule(corpus, Pipeline(mel, ClipNorm("minmax")), **options))
+    assert batch["features"].amax((1, 2)).tolist() == pytest.approx([1, 1, 0], abs=1e-5)
+    db, expected = (b["scale"].to_db(b["features"]) for b in (batch, plain))
+    for index, length in enumerate(batch["lengths"]):
+        torch.testing.assert_close(
+            db[index, :, :length], expected[index, :, :length], atol=1e-3, rtol=0
+        )
+
+
+@pytest.mark.parametrize("features_on", ["workers", "device"])
+def test_missing_statistics_are_measured_on_the_training_clips(corpus, features_on):
+    data = SEDDataModule(corpus, Pipeline(LogMel(), DatasetNorm()), features_on=features_on)
+    batch = validation_batch(data)  # of the same clips
+    clips = zip(batch["features"], batch["lengths"], strict=True)
+    values = torch.cat([clip[:, :length] for clip, length in clips], dim=1)
+    assert (values.mean().item(), values.std().item()) == pytest.approx((0, 1), abs=1e-4)
+
+    given = SEDDataModule(corpus, Pipeline(LogMel(), DatasetNorm(**data.measured)))
+    assert given.measured == {}
+    assert given.front_end.scale == batch["scale"]
 
 
 @pytest.mark.gpu

@@ -62,6 +62,9 @@ def random_options(rng):
         "top_db": pick(None, 15, 80),
         "padding": pick(0, rng.integers(3 * n_fft)),
         "drop_last_frame": pick(True, False),
+        "framing": pick("centred", "centred", "kaldi"),
+        "preemphasis": pick(0, 0.9),
+        "eps": pick(0, 1e-5),
     }
 
 
@@ -79,10 +82,13 @@ def check_random_settings(seed):
     assert torch.equal(frames, expected_frames)
     # An FFT's rounding errors go by a frame's loudest bins, so quiet bands are set against those.
     scale = LogMel(power=options["power"], compression=options["compression"]).scale
+    uncapped, _ = on_both({**options, "max_db": None}, waveforms, lengths)[1]
     for clip, own in enumerate(expected.any(1)):
         assert not ours[clip, :, ~own].any()
-        pair = [10 ** (scale.to_db(x[clip, :, own].double()) / 20) for x in (ours, expected)]
-        loudest = pair[1].max().item() if own.any() else 0
+        *pair, levels = (
+            10 ** (scale.to_db(x[clip, :, own].double()) / 20) for x in (ours, expected, uncapped)
+        )
+        loudest = levels.max().item() if own.any() else 0
         torch.testing.assert_close(*pair, rtol=2e-5, atol=1e-5 * loudest)
 
 

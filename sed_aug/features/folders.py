@@ -1,0 +1,23 @@
+"""Finding the audio files in a folder."""
+
+from pathlib import Path
+
+from sed_aug.features.audio import AUDIO_SUFFIXES
+
+# Formats that people record in and that cannot be read: an error, not a file to pass over.
+_OTHER_AUDIO_SUFFIXES = {".aac", ".m4a", ".mp4", ".webm", ".wma"}
+
+
+def visible(folder: Path, pattern: str) -> list[Path]:
+    return sorted(
+        path
+        for path in folder.glob(pattern)
+        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def audio_files(folder: Path, pattern: str = "**/*") -> list[Path]:
+    """Sorted, without hidden ones; by default at any depth."""
+    suffixes = {*AUDIO_SUFFIXES, *_OTHER_AUDIO_SUFFIXES}
+    paths = visible(folder, pattern)
+    return [path for path in paths if path.suffix.lower() in suffixes and not path.is_dir()]
