@@ -27,6 +27,10 @@ class FeatureStep(nn.Module, ABC):
         result, scale = self.on_valid_frames(precise, batch.valid_frames(), scale)
         return batch.replace(features=result.to(features.dtype), scale=scale)
 
+    def extract(self, batch: Batch) -> Batch:
+        """The same as a call, so that a step can stand in a chain wherever a front end can."""
+        return self(batch)
+
     def on_valid_frames(
         self, features: Tensor, frames: Tensor, scale: Scale
     ) -> tuple[Tensor, Scale]:

@@ -139,7 +139,7 @@ def test_a_pipelines_batch_equals_one_by_one_and_has_finite_gradients(name):
 @pytest.mark.parametrize("name", PIPELINES)
 def test_a_pipeline_is_its_step_after_its_mel(name):
     front, batch = PIPELINES[name](), Batch(waveform=noise(2, 4000), lengths=[4000, 900])
-    made, expected = front.extract(batch), front.step(front.mel.extract(batch))
+    made, expected = front.extract(batch), front.step.extract(front.mel.extract(batch))
     assert torch.equal(made.features, expected.features)
     assert made.scale == expected.scale
     assert front.scale == (None if made.scale.per_clip else made.scale)
