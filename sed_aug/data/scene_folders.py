@@ -9,10 +9,9 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.data.corpus import Corpus, raise_problems
 from sed_aug.data.scenes import SceneMixer, Sounds
-from sed_aug.features import AUDIO_SUFFIXES, audio_info, load_audio
+from sed_aug.features import audio_info, load_audio
+from sed_aug.features.folders import audio_files, visible
 
-# Formats that people record in and that cannot be read: an error, not a file to pass over.
-_OTHER_AUDIO_SUFFIXES = {".aac", ".m4a", ".mp4", ".webm", ".wma"}
 _TRIM_FRAME, _TRIM_HOP = 512, 128
 
 
@@ -44,7 +43,7 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
     classes: list[str] = []
     for split in mixer.scenes:
         parent = Path(root, "events", split)
-        folders = [path for path in _visible(parent, "*") if path.is_dir()]
+        folders = [path for path in visible(parent, "*") if path.is_dir()]
         if not folders:
             raise ValueError(f"{parent} should hold a folder of recordings for each class")
         classes = classes or [folder.name for folder in folders]
@@ -53,29 +52,15 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
             for folder in folders
             if folder.name not in classes
         ]
-        problems += [
-            f"{path} is in no class's folder" for path in _visible(parent, "*") if _is_audio(path)
-        ]
+        problems += [f"{path} is in no class's folder" for path in audio_files(parent, "*")]
         events = {folder.name: _sounds_in(folder, trim_db, problems) for folder in folders}
         sounds[split] = Sounds(events, _sounds_in(Path(root, "backgrounds", split), None, problems))
     raise_problems(problems)
     return mixer.corpus(classes, sounds)
 
 
-def _visible(folder: Path, pattern: str) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.glob(pattern)
-        if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-
-
-def _is_audio(path: Path) -> bool:
-    return path.suffix.lower() in {*AUDIO_SUFFIXES, *_OTHER_AUDIO_SUFFIXES} and not path.is_dir()
-
-
 def _sounds_in(folder: Path, trim_db: float | None, problems: list[str]) -> list[FileSound]:
-    paths = [path for path in _visible(folder, "**/*") if _is_audio(path)]
+    paths = audio_files(folder)
     if not paths:
         problems.append(f"{folder} holds no audio file")
     sounds = []

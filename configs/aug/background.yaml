@@ -1,0 +1,7 @@
+# Adds noise from a folder to each waveform.
+background:
+  _target_: sed_aug.BackgroundNoise
+  folder: ???
+  snr_db: [5, 20]
+  p: 1.0
+  per: clip

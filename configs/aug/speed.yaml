@@ -1,0 +1,6 @@
+# Plays each waveform faster or slower.
+speed:
+  _target_: sed_aug.SpeedChange
+  rate: [0.9, 1.1]
+  p: 1.0
+  per: clip

@@ -1,0 +1,151 @@
+"""Primitives that only a waveform can take."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from sed_aug.batch import Batch
+from sed_aug.primitives.axis_maps import Stretch
+from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.planes import padded_with, signal_planes, with_signal
+from sed_aug.primitives.remap import Remap
+
+PLACES = 2**30  # a place in a sound is a whole number below this, so that it rounds exactly
+
+# A Blackman-windowed sinc that passes 88% of the narrower band and is 74 dB down at its edge.
+_SINC_REACH, _CUTOFF = 48, 0.94
+
+
+@dataclass(frozen=True, eq=False)
+class Resample(Primitive):
+    """Plays each clip `time.width` (B,) times as fast, from its start, within its valid length.
+
+    `rows` lists the chosen clips by speed, and `runs` their (percent, number of clips). Those
+    stay on the host, so that one product serves each speed without asking the device.
+    """
+
+    time: Stretch
+    rows: Tensor
+    runs: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def at(cls, chosen: Tensor, percents: Tensor) -> "Resample":
+        chosen = chosen & (percents != 100)
+        rows = percents.argsort(stable=True)
+        rows = rows[chosen[rows]]
+        speeds, counts = percents[rows].unique(return_counts=True)
+        runs = tuple(zip(speeds.tolist(), counts.tolist(), strict=True))
+        return cls(chosen, Stretch(percents.float() / 100), rows, runs)
+
+    @property
+    def moves_labels(self) -> bool:
+        return True
+
+    def check(self, batch: Batch) -> None:
+        _check_waveform(batch, "A change of speed")
+
+    def run(self, batch: Batch) -> Batch:
+        samples = _samples(batch)
+        groups = samples[self.rows].split([count for _, count in self.runs])
+        with torch.autocast("cuda" if samples.is_cuda else "cpu", enabled=False):
+            played = [_played(g, speed) for g, (speed, _) in zip(groups, self.runs, strict=True)]
+        samples = samples.index_copy(0, self.rows, torch.cat(played))
+        # The filter rings on after a faster clip has run out.
+        ends = batch.valid_frames() / self.time.width
+        ended = torch.arange(batch.frames, device=samples.device) >= ends.ceil().long()[:, None]
+        batch = with_signal(batch, self.chosen, samples.masked_fill(ended, 0))
+        return Remap(self.chosen, time=self.time).move_streams(batch)
+
+
+@dataclass(frozen=True, eq=False)
+class AddSound(Primitive):
+    """Adds `sounds` (B, N), `snr_db` (B,) below each clip's level over its valid samples.
+
+    A shorter clip takes the part at `places` (B,), from the start at 0 to the end at `PLACES`.
+    """
+
+    sounds: Tensor
+    places: Tensor
+    snr_db: Tensor
+    sample_rate: int
+
+    def check(self, batch: Batch) -> None:
+        _check_waveform(batch, "Background noise", self.sample_rate)
+
+    def run(self, batch: Batch) -> Batch:
+        samples, size = _samples(batch), self.sounds.shape[1]
+        noise = self.sounds.to(samples.dtype)
+        if batch.lengths is not None or size != batch.frames:
+            starts = self.places * size // PLACES - self.places * batch.valid_frames() // PLACES
+            positions = starts[:, None] + torch.arange(batch.frames, device=samples.device)
+            noise = padded_with(batch, noise.gather(1, positions % size), 0.0)
+        gains = _level_ratio(samples, noise) * 10 ** (self.snr_db.to(samples.dtype)[:, None] / -20)
+        return with_signal(batch, self.chosen, torch.addcmul(samples, noise, gains))
+
+
+@dataclass(frozen=True, eq=False)
+class Convolve(Primitive):
+    """Filters each clip with `responses` (B, L), whose time zero is at `lead`. Levels stay."""
+
+    responses: Tensor
+    lead: int
+    sample_rate: int
+
+    def check(self, batch: Batch) -> None:
+        _check_waveform(batch, "An impulse response", self.sample_rate)
+
+    def run(self, batch: Batch) -> Batch:
+        samples, end = _samples(batch), self.lead + batch.frames
+        responses = self.responses[:, :end].to(samples.dtype)
+        size = _fast_size(end + responses.shape[1])
+        spectrum = torch.fft.rfft(samples, size) * torch.fft.rfft(responses, size)
+        wet = padded_with(batch, torch.fft.irfft(spectrum, size)[:, self.lead : end], 0.0)
+        return with_signal(batch, self.chosen, wet * _level_ratio(samples, wet))
+
+
+def _check_waveform(batch: Batch, purpose: str, sample_rate: int | None = None) -> None:
+    if batch.waveform is None:
+        raise ValueError(f"{purpose} needs a waveform, but the batch holds features")
+    if sample_rate not in (None, batch.sample_rate):
+        raise ValueError(
+            f"params were drawn for a sample_rate of {sample_rate}, but the batch's is "
+            f"{batch.sample_rate}"
+        )
+
+
+def _samples(batch: Batch) -> Tensor:
+    return signal_planes(batch).flatten(1)
+
+
+def _level_ratio(wanted: Tensor, given: Tensor) -> Tensor:
+    """(B, 1), and 0 where `given` is silent. No gradient flows through it."""
+    target, level = (each.detach().square().sum(1, keepdim=True).sqrt() for each in (wanted, given))
+    return torch.where(level > 0, target / level, 0.0)
+
+
+def _fast_size(least: int) -> int:
+    """A size with only small factors, at most a third above `least`."""
+    power = 1 << (least - 1).bit_length()
+    return 3 * power // 4 if 3 * power // 4 >= least else power
+
+
+def _played(samples: Tensor, percent: int) -> Tensor:
+    """(clips, N): sample n is the band-limited value at n * percent / 100."""
+    common = math.gcd(percent, 100)
+    stride, phases = percent // common, 100 // common
+    band = min(1, 100 / percent)
+    reach = math.ceil(_SINC_REACH / band)
+    taps = torch.arange(-reach, reach + stride + 1, device=samples.device)
+    onsets = torch.arange(phases, device=samples.device)[:, None] * stride
+    offsets = (taps * phases - onsets).to(samples.dtype) / phases
+    angles = (offsets / reach).clamp(-1, 1) * math.pi
+    window = 0.42 + 0.5 * angles.cos() + 0.08 * (2 * angles).cos()
+    kernels = window * (offsets * (band * _CUTOFF)).sinc() * (band * _CUTOFF)
+
+    size = samples.shape[1]
+    needed = math.ceil(size / phases) * stride + reach + 1
+    padded = functional.pad(samples, (reach, needed - size))
+    return (padded.unfold(1, len(taps), stride) @ kernels.T).flatten(1)[:, :size]
