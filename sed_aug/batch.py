@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
@@ -23,6 +23,7 @@ class Kind(Enum):
     FRAME_LABELS = ("strong", "pseudo_strong", "extra_strong")
     EMBEDDINGS = ("embeddings", "extra_embeddings")
     CLIP_LABELS = ("weak", "extra_weak")
+    CLASS_MASKS = ("class_mask", "extra_class_mask")
 
 
 @dataclass(eq=False)  # not frozen, because Lightning refuses frozen dataclasses as batches
@@ -39,8 +40,11 @@ class Batch:
         embeddings: (B, D, T'') at any rate.
         weak: (B, K) clip labels.
         waveform, sample_rate: (B, N) audio, in place of `features`.
-        groups: (B,) whole numbers. Clips are mixed only within their group.
-        extra_strong, extra_embeddings, extra_weak: further streams of each kind, by name.
+        groups: a (B,) tensor of group numbers, or a list of the sizes of groups 0, 1, ... in
+            row order. Clips are mixed only within their group.
+        class_mask: (B, K), true for the classes that a clip's labels cover.
+        extra_strong, extra_embeddings, extra_weak, extra_class_mask: further streams of each
+            kind, by name.
     """
 
     features: Tensor | None = None
@@ -53,9 +57,11 @@ class Batch:
     waveform: Tensor | None = None
     sample_rate: int | None = None
     groups: Tensor | None = None
+    class_mask: Tensor | None = None
     extra_strong: Mapping[str, Tensor] = field(default_factory=dict)
     extra_embeddings: Mapping[str, Tensor] = field(default_factory=dict)
     extra_weak: Mapping[str, Tensor] = field(default_factory=dict)
+    extra_class_mask: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._check_signal()
@@ -64,6 +70,14 @@ class Batch:
             self.scale = Scale.of(self.scale)
             for name, values in self.scale.per_clip.items():
                 self._check_clips(f"the scale's {name}", values)
+        if isinstance(self.groups, list | tuple):
+            sizes = [arguments.integer("a size in groups", size, low=0) for size in self.groups]
+            if sum(sizes) != self.clips:
+                raise ValueError(
+                    f"groups has the sizes {sizes}, {sum(sizes)} clips in all, but "
+                    f"{self.signal_name} has {self.clips}; group numbers go in a tensor"
+                )
+            self.groups = torch.from_numpy(np.arange(len(sizes)).repeat(sizes))
         self.groups = self._whole_numbers("groups", self.groups)
         self.lengths = self._whole_numbers("lengths", self.lengths)
         # Reading a GPU tensor's values would stall the device.
@@ -120,6 +134,11 @@ class Batch:
         positions = torch.arange(frames or self.frames, device=self.signal.device)
         return positions < self.valid_frames(frames)[:, None]
 
+    def in_groups(self, numbers: Sequence[int]) -> np.ndarray:
+        """(B,): the clips of these groups. A batch without groups is group 0."""
+        own = np.zeros(self.clips, int) if self.groups is None else self.groups.cpu().numpy()
+        return np.isin(own, numbers)
+
     def require_features(self, purpose: str) -> Tensor:
         if self.features is None:
             raise ValueError(f"{purpose} needs features, but the batch holds a waveform")
@@ -132,7 +151,8 @@ class Batch:
         return Scale.of(self.scale)
 
     def require_decibels(self, purpose: str) -> Scale:
-        scale = self.require_scale(purpose)
+        """A waveform's gains are those of amplitudes."""
+        scale = Scale.of("amplitude") if self.features is None else self.require_scale(purpose)
         if not scale.has_decibels:
             raise ValueError(f"{purpose} needs decibels, which the {scale.name!r} scale has not")
         return scale
@@ -195,6 +215,7 @@ class Batch:
             Kind.FRAME_LABELS: {3: "(B, K, T)"},
             Kind.EMBEDDINGS: {3: "(B, D, T)"},
             Kind.CLIP_LABELS: {2: "(B, K)"},
+            Kind.CLASS_MASKS: {2: "(B, K)"},
         }
         for kind, shape in shapes.items():
             if not isinstance(extras := getattr(self, kind.value[-1]), Mapping):

@@ -5,5 +5,6 @@ filtaug:
   n_bands: [3, 5]
   min_bandwidth: 6
   kind: linear
+  gain: decibels
   p: 1.0
   per: clip

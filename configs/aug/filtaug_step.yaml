@@ -5,5 +5,6 @@ filtaug_step:
   n_bands: [2, 4]
   min_bandwidth: 4
   kind: step
+  gain: decibels
   p: 1.0
   per: clip

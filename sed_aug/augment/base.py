@@ -1,14 +1,14 @@
 """What every augmentation has in common."""
 
 from abc import ABC, abstractmethod
-from typing import final
+from typing import ClassVar, final
 
 import numpy as np
 from torch import nn
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
-from sed_aug.dice import PER_CHOICES, Dice
+from sed_aug.dice import PER_CHOICES, Chance, Dice, check_chance
 from sed_aug.primitives import Chain, Params
 from sed_aug.primitives.execute import checked_steps, execute
 
@@ -17,24 +17,50 @@ class Augmentation(nn.Module, ABC):
     """Draws primitives, which then move all streams of a batch. Subclasses write `draw`.
 
     Args:
-        p: each clip's chance of being changed.
-        per: "clip" draws for each clip, "batch" once for all of them.
+        p: each clip's chance of being changed. A function of the epoch, or a dict from epochs
+            to chances that are interpolated, schedules it.
+        per: "clip" draws for each clip, "batch" once for all of them. "batch_chance" chooses
+            all clips or none, and then draws for each.
     """
 
-    def __init__(self, p: float = 1.0, per: str = "clip") -> None:
+    domain: ClassVar[str | None] = None  # "features" or "waveform", where only one will do
+    spectral: ClassVar[bool] = False  # leaves labels alone, so that views need not share its draw
+
+    def __init__(self, p: Chance = 1.0, per: str = "clip") -> None:
         super().__init__()
-        self.p = arguments.number("p", p, 0, 1)
+        self.p = check_chance(p)
         self.per = arguments.choice("per", per, PER_CHOICES)
+
+    @property
+    def softens_labels(self) -> bool:
+        """Whether hard labels can come out as fractions."""
+        return any(
+            step.softens_labels for step in self.children() if isinstance(step, Augmentation)
+        )
 
     @abstractmethod
     def draw(self, batch: Batch, dice: Dice) -> Params:
         """Primitives for the clips in `dice.chosen`. Looks at shapes only, never at values."""
 
     @final
-    def sample(self, batch: Batch, rng: np.random.Generator | None = None) -> Params:
-        """One draw for `transform`. Without `rng`, `torch.manual_seed` decides."""
+    def sample(
+        self,
+        batch: Batch,
+        rng: np.random.Generator | None = None,
+        *,
+        epoch: int | None = None,
+        spectral_rng: np.random.Generator | None = None,
+    ) -> Params:
+        """One draw for `transform`. Without `rng`, `torch.manual_seed` decides.
+
+        Args:
+            epoch: for a scheduled `p`.
+            spectral_rng: takes over from `rng` for the draws that leave labels alone.
+        """
         clips = _checked(batch).clips
-        return self._sample(batch, Dice.for_all(clips, rng)) if self.training else Chain()
+        if not self.training:
+            return self._idle(batch)
+        return self._sample(batch, Dice.for_all(clips, rng, epoch, spectral_rng))
 
     @final
     def transform(self, batch: Batch, params: Params, *, backend: str = "auto") -> Batch:
@@ -46,12 +72,30 @@ class Augmentation(nn.Module, ABC):
         return execute(batch, checked_steps(_checked(batch), params), backend)
 
     def forward(
-        self, batch: Batch, rng: np.random.Generator | None = None, *, backend: str = "auto"
+        self,
+        batch: Batch,
+        rng: np.random.Generator | None = None,
+        *,
+        epoch: int | None = None,
+        backend: str = "auto",
     ) -> Batch:
-        return self.transform(batch, self.sample(batch, rng), backend=backend)
+        return self.transform(batch, self.sample(batch, rng, epoch=epoch), backend=backend)
 
     def _sample(self, batch: Batch, dice: Dice) -> Params:
-        return self.draw(batch, dice.narrowed(self.p, self.per)) if self.training else Chain()
+        if not self.training:
+            return self._idle(batch)
+        if self.domain not in (None, batch.signal_name):
+            raise ValueError(
+                f"{type(self).__name__} needs {self.domain}, but the batch holds "
+                f"{batch.signal_name}: steps on the waveform go before the front end, and steps "
+                "on features after it"
+            )
+        dice = dice.spectral() if self.spectral else dice
+        return self.draw(batch, dice.narrowed(self.p, self.per))
+
+    def _idle(self, batch: Batch) -> Params:
+        """The params in evaluation."""
+        return Chain()
 
     def extra_repr(self) -> str:
         settings = {k: v for k, v in vars(self).items() if k != "training" and k[0] != "_"}

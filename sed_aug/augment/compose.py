@@ -1,44 +1,161 @@
-"""Augmentations one after another, and side by side."""
+"""Augmentations made of others."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+from torch import nn
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation, check_augmentation
+from sed_aug.augment.front_end import FrontEndStep
 from sed_aug.batch import Batch
-from sed_aug.dice import Dice
-from sed_aug.primitives import Chain
+from sed_aug.dice import Chance, Dice
+from sed_aug.primitives import Chain, Params
+from sed_aug.primitives.base import flatten
+
+Steps = Iterable[nn.Module] | Mapping[str, nn.Module]
 
 
-class Compose(Augmentation):
-    """Applies `augmentations` in order. Its params hold one entry for each.
+class _Container(Augmentation):
+    def __init__(self, augmentations: Steps, p: Chance, per: str) -> None:
+        super().__init__(p, per)
+        steps = augmentations.values() if isinstance(augmentations, Mapping) else augmentations
+        self.augmentations = nn.ModuleList(
+            check_augmentation(
+                f"augmentations[{index}]", FrontEndStep(step) if hasattr(step, "extract") else step
+            )
+            for index, step in enumerate(steps)
+        )
 
-    `p` is a clip's chance of entering the chain; `per="batch"` holds for every step.
+    def __iter__(self) -> Iterator[Augmentation]:
+        return (check_augmentation("each step", step) for step in self.augmentations)
+
+    @property
+    def softens_labels(self) -> bool:
+        return any(step.softens_labels for step in self)
+
+
+class Compose(_Container):
+    """Applies `augmentations`, a list or a dict, in order. Its params hold one entry for each.
+
+    A front end may stand among them, between the steps on the waveform and those on features.
+    It runs for every clip, and in `eval()` too. `p` is a clip's chance of entering the rest of
+    the chain; `per="batch"` holds for every step.
+    """
+
+    def __init__(self, augmentations: Steps, *, p: Chance = 1.0, per: str = "clip") -> None:
+        super().__init__(augmentations, p, per)
+
+    def draw(self, batch: Batch, dice: Dice) -> Chain:
+        return self._in_turn(batch, lambda step, outline: step._sample(outline, dice))
+
+    def _idle(self, batch: Batch) -> Chain:
+        return self._in_turn(batch, lambda step, outline: step._idle(outline))
+
+    def _in_turn(self, batch: Batch, draw: Callable[[Augmentation, Batch], Params]) -> Chain:
+        drawn = []
+        for step in self:
+            drawn.append(draw(step, batch))
+            for primitive in flatten(drawn[-1]):
+                batch = primitive.outline(batch)
+        return Chain(drawn)
+
+
+class OneOf(_Container):
+    """Gives each clip to one of `augmentations`, with chances in proportion to `weights`."""
+
+    def __init__(
+        self,
+        augmentations: Steps,
+        weights: Sequence[float] | None = None,
+        *,
+        p: Chance = 1.0,
+        per: str = "clip",
+    ) -> None:
+        super().__init__(augmentations, p, per)
+        _refuse_front_ends(self)
+        count = len(self.augmentations)
+        given = [1.0] * count if weights is None else weights
+        self.weights = tuple(arguments.number("weights", weight, low=0) for weight in given)
+        if len(self.weights) != count or not any(self.weights):
+            raise ValueError(
+                f"OneOf needs a weight above 0 among one for each of {count} steps, got {given}"
+            )
+
+    def draw(self, batch: Batch, dice: Dice) -> Chain:
+        bounds = np.cumsum(self.weights)[:-1] / sum(self.weights)
+        picks = bounds.searchsorted(dice.uniform().numpy().clip(max=1 - 1e-7), side="right")
+        return Chain(step._sample(batch, dice.among(picks == at)) for at, step in enumerate(self))
+
+
+class OnRows(Augmentation):
+    """Limits `augmentation` to some rows of the batch, which also mix only with one another.
+
+    Args:
+        rows: their positions, as a list, range or slice.
+        groups: or the numbers of their groups. A batch without groups is group 0.
     """
 
     def __init__(
-        self, augmentations: Iterable[Augmentation], *, p: float = 1.0, per: str = "clip"
+        self,
+        augmentation: Augmentation,
+        rows: Sequence[int] | slice | None = None,
+        groups: Sequence[int] | None = None,
+        *,
+        p: Chance = 1.0,
+        per: str = "clip",
     ) -> None:
         super().__init__(p, per)
-        self.augmentations = nn.ModuleList(
-            check_augmentation(f"augmentations[{index}]", step)
-            for index, step in enumerate(augmentations)
-        )
+        self.augmentation = check_augmentation("augmentation", augmentation)
+        _refuse_front_ends(self)
+        if (rows is None) == (groups is None):
+            raise ValueError(f"OnRows takes either rows or groups, got {rows} and {groups}")
+        self.rows = rows if isinstance(rows, slice) else _whole_numbers("rows", rows)
+        self.groups = _whole_numbers("groups", groups)
 
-    def draw(self, batch: Batch, dice: Dice) -> Chain:
-        steps = (check_augmentation("each step", step) for step in self.augmentations)
-        return Chain(step._sample(batch, dice) for step in steps)
+    def draw(self, batch: Batch, dice: Dice) -> Params:
+        if self.groups is not None:
+            return self.augmentation._sample(batch, dice.confined_to(batch.in_groups(self.groups)))
+        inside = np.zeros(batch.clips, bool)
+        try:
+            inside[self.rows] = True
+        except IndexError:
+            raise ValueError(
+                f"rows has {self.rows}, but the batch has {batch.clips} clips"
+            ) from None
+        return self.augmentation._sample(batch, dice.confined_to(inside))
 
 
-class Views(nn.Module):
-    """`n` independently augmented batches that share no memory, for student and teacher."""
+def around_front_end(augmentation: Augmentation) -> tuple[Compose, Compose]:
+    """The steps up to the last one that needs a waveform, and the rest."""
+    steps = list(_unnested(augmentation))
+    on_waveform = [
+        any(getattr(part, "domain", None) == "waveform" for part in step.modules())
+        for step in steps
+    ]
+    count = max((at + 1 for at, needs in enumerate(on_waveform) if needs), default=0)
+    return Compose(steps[:count]), Compose(steps[count:])
 
-    def __init__(self, aug: Augmentation, n: int = 2) -> None:
-        super().__init__()
-        self.aug = check_augmentation("aug", aug)
-        self.n = arguments.integer("n", n, low=1)
 
-    def forward(self, batch: Batch, rng: np.random.Generator | None = None) -> tuple[Batch, ...]:
-        return tuple(self.aug(batch, rng).map_tensors(Tensor.clone) for _ in range(self.n))
+def _unnested(augmentation: Augmentation) -> Iterator[Augmentation]:
+    plain = (augmentation.p, augmentation.per, augmentation.training) == (1, "clip", True)
+    if isinstance(augmentation, Compose) and plain:
+        for step in augmentation:
+            yield from _unnested(step)
+    else:
+        yield augmentation
+
+
+def _refuse_front_ends(augmentation: Augmentation) -> None:
+    if any(isinstance(part, FrontEndStep) for part in augmentation.modules()):
+        raise ValueError(f"a front end is for all clips, so not for {type(augmentation).__name__}")
+
+
+def _whole_numbers(name: str, values: Any) -> list[int] | None:
+    if values is None:
+        return None
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    return [
+        arguments.integer(name, v) for v in (listed if isinstance(listed, Iterable) else [listed])
+    ]

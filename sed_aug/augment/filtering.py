@@ -6,7 +6,7 @@ import torch
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
-from sed_aug.dice import Dice
+from sed_aug.dice import Chance, Dice
 from sed_aug.primitives import BandGain
 
 
@@ -18,7 +18,11 @@ class FilterAugment(Augmentation):
         n_bands: the fewest and most bands.
         min_bandwidth: the fewest bins in a band, lowered where the bins do not allow it.
         kind: "linear" interpolates between gains at the band edges; "step" has one for each band.
+        gain: "decibels", or "multiply" to multiply the values as if they were amplitudes,
+            whatever their scale. PretrainedSED does that to its log values.
     """
+
+    domain, spectral = "features", True
 
     def __init__(
         self,
@@ -27,7 +31,8 @@ class FilterAugment(Augmentation):
         min_bandwidth: int = 6,
         kind: str = "linear",
         *,
-        p: float = 1.0,
+        gain: str = "decibels",
+        p: Chance = 1.0,
         per: str = "clip",
     ) -> None:
         super().__init__(p, per)
@@ -35,9 +40,10 @@ class FilterAugment(Augmentation):
         self.n_bands = arguments.integer_interval("n_bands", n_bands, low=1)
         self.min_bandwidth = arguments.integer("min_bandwidth", min_bandwidth, low=1)
         self.kind = arguments.choice("kind", kind, ("linear", "step"))
+        self.gain = arguments.choice("gain", gain, ("decibels", "multiply"))
 
     def draw(self, batch: Batch, dice: Dice) -> BandGain:
-        bins = batch.require_features("FilterAugment").shape[-2]
+        bins = batch.bands
         edges = self._edges(dice, bins)
         gains = dice.uniform(*self.db_range, edges.shape[1]).numpy()
         widths = (edges[:, 1:] - edges[:, :-1]).ravel()
@@ -48,7 +54,7 @@ class FilterAugment(Augmentation):
             slopes = (gains[:, 1:] - gains[:, :-1]) / runs
             past_edge = np.arange(bins) - edges[:, :-1].repeat(widths).reshape(-1, bins)
             db += past_edge * slopes.repeat(widths).reshape(-1, bins)
-        return BandGain(dice.chosen, torch.from_numpy(db))
+        return BandGain(dice.chosen, torch.from_numpy(db), as_amplitudes=self.gain == "multiply")
 
     def _edges(self, dice: Dice, bins: int) -> np.ndarray:
         """(B, most bands + 1): each band's first bin, then `bins` for all that remain."""

@@ -7,8 +7,8 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
-from sed_aug.dice import Dice
-from sed_aug.primitives import BandRestyle, Blend, Fill, check_fill
+from sed_aug.dice import Chance, Dice
+from sed_aug.primitives import BandRestyle, Blend, Erase, Fill, Splice, check_fill
 
 
 class Mixup(Augmentation):
@@ -32,7 +32,7 @@ class Mixup(Augmentation):
         *,
         blend: str = "values",
         fill: Fill = None,
-        p: float = 1.0,
+        p: Chance = 1.0,
         per: str = "clip",
     ) -> None:
         super().__init__(p, per)
@@ -42,11 +42,52 @@ class Mixup(Augmentation):
         self.blend = arguments.choice("blend", blend, ("values", "energies"))
         self.fill = check_fill(fill)
 
+    @property
+    def softens_labels(self) -> bool:
+        return self.labels == "soft"
+
     def draw(self, batch: Batch, dice: Dice) -> Blend:
         partners, chosen = dice.partners(batch.groups)
         hard = self.labels == "hard"
         weights = _weights(dice.beta(self.alpha, self.beta), chosen, audible=hard)
         return Blend(chosen, partners, weights, hard, self.blend == "energies", self.fill)
+
+
+class WaveformMixup(Mixup):
+    """Mixup, ahead of the front end."""
+
+    domain = "waveform"
+
+
+class CutMix(Augmentation):
+    """Replaces one span of each clip with the same span of another, in every stream alike.
+
+    Args:
+        ratio: the span's smallest and largest share of the shorter clip.
+        labels: for weak labels that no frame labels place in time: "soft" weights them by the
+            share of their clip that is heard, and "hard" takes their union.
+    """
+
+    def __init__(
+        self,
+        ratio: tuple[float, float] = (0.1, 0.5),
+        labels: str = "soft",
+        *,
+        p: Chance = 1.0,
+        per: str = "clip",
+    ) -> None:
+        super().__init__(p, per)
+        self.ratio = arguments.interval("ratio", ratio, 0, 1)
+        self.labels = arguments.choice("labels", labels, ("soft", "hard"))
+
+    @property
+    def softens_labels(self) -> bool:
+        return self.labels == "soft"
+
+    def draw(self, batch: Batch, dice: Dice) -> Splice:
+        partners, chosen = dice.partners(batch.groups)
+        span = Erase(dice.uniform(*self.ratio), dice.uniform(), batch.label_frames)
+        return Splice(chosen, partners, span, self.labels == "hard")
 
 
 class MixStyle(Augmentation):
@@ -57,8 +98,10 @@ class MixStyle(Augmentation):
         eps: added to the variance.
     """
 
+    domain, spectral = "features", True
+
     def __init__(
-        self, alpha: float = 0.4, eps: float = 1e-6, *, p: float = 1.0, per: str = "clip"
+        self, alpha: float = 0.4, eps: float = 1e-6, *, p: Chance = 1.0, per: str = "clip"
     ) -> None:
         super().__init__(p, per)
         self.alpha = arguments.positive("alpha", alpha)

@@ -1,10 +1,10 @@
-"""Cropping and stretching along time and frequency."""
+"""Cropping, stretching and sliding along time and frequency."""
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
-from sed_aug.dice import Dice
-from sed_aug.primitives import Fill, Remap, Window, check_fill
+from sed_aug.dice import Chance, Dice
+from sed_aug.primitives import Fill, Remap, Stretch, Window, check_fill
 
 
 class RandomResizeCrop(Augmentation):
@@ -18,6 +18,8 @@ class RandomResizeCrop(Augmentation):
         fill: a number or "mean" in place of silence.
     """
 
+    domain = "features"
+
     def __init__(
         self,
         virtual_crop_scale: tuple[float, float] = (1.0, 1.5),
@@ -25,7 +27,7 @@ class RandomResizeCrop(Augmentation):
         time_scale: tuple[float, float] = (0.6, 1.5),
         *,
         fill: Fill = None,
-        p: float = 1.0,
+        p: Chance = 1.0,
         per: str = "clip",
     ) -> None:
         super().__init__(p, per)
@@ -40,13 +42,62 @@ class RandomResizeCrop(Augmentation):
         self.fill = check_fill(fill)
 
     def draw(self, batch: Batch, dice: Dice) -> Remap:
-        batch.require_features("RandomResizeCrop")
         if self.fill is None:
             # Even with nothing to silence: linear features must be kept from turning negative.
             batch.require_scale("RandomResizeCrop")
-        frequency = _window(dice, self.freq_scale, self.virtual_crop_scale[0])
+        frequency = _window(dice.spectral(), self.freq_scale, self.virtual_crop_scale[0])
         time = _window(dice, self.time_scale, self.virtual_crop_scale[1])
         return Remap(dice.chosen, time, frequency, self.fill)
+
+
+class TimeStretch(Augmentation):
+    """Plays each clip faster or slower from its start, at the same pitch and valid length.
+
+    Args:
+        rate: the lowest and highest speed. A faster clip ends in silence; a slower one is cut.
+        fill: a number or "mean" in place of silence.
+    """
+
+    domain = "features"
+
+    def __init__(
+        self,
+        rate: tuple[float, float] = (0.8, 1.2),
+        *,
+        fill: Fill = None,
+        p: Chance = 1.0,
+        per: str = "clip",
+    ) -> None:
+        super().__init__(p, per)
+        self.rate = arguments.interval("rate", rate, 0.1, 10)
+        self.fill = check_fill(fill)
+
+    def draw(self, batch: Batch, dice: Dice) -> Remap:
+        return Remap(dice.chosen, time=Stretch(dice.uniform(*self.rate)), fill=self.fill)
+
+
+class FrequencyShift(Augmentation):
+    """Moves each clip up or down by whole bands, and silences what that uncovers. Labels stay.
+
+    Args:
+        max_bands: the farthest that it moves.
+        fill: a number or "mean" in place of silence.
+    """
+
+    domain, spectral = "features", True
+
+    def __init__(
+        self, max_bands: int = 4, *, fill: Fill = None, p: Chance = 1.0, per: str = "clip"
+    ) -> None:
+        super().__init__(p, per)
+        self.max_bands = arguments.integer("max_bands", max_bands, low=0)
+        self.fill = check_fill(fill)
+
+    def draw(self, batch: Batch, dice: Dice) -> Remap:
+        # The half band keeps the canvas from being rounded down to one band less.
+        canvas = 1 + (2 * min(self.max_bands, batch.bands - 1) + 0.5) / batch.bands
+        window = Window(dice.uniform(1, 1), dice.uniform(), canvas)
+        return Remap(dice.chosen, frequency=window, fill=self.fill)
 
 
 def _window(dice: Dice, widths: tuple[float, float], canvas: float) -> Window | None:

@@ -1,10 +1,12 @@
-"""Shifts and masks in time."""
+"""Shifts and warps in time."""
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
-from sed_aug.dice import Dice
-from sed_aug.primitives import Erase, Fill, Remap, Roll, check_fill
+from sed_aug.dice import Chance, Dice
+from sed_aug.primitives import Remap, Roll, Warp
+
+LARGEST_WARP = 0.25
 
 
 class FrameShift(Augmentation):
@@ -14,7 +16,7 @@ class FrameShift(Augmentation):
         std: deviation of the normal draw, as a share of the valid length.
     """
 
-    def __init__(self, std: float = 0.125, *, p: float = 1.0, per: str = "clip") -> None:
+    def __init__(self, std: float = 0.125, *, p: Chance = 1.0, per: str = "clip") -> None:
         super().__init__(p, per)
         self.std = arguments.number("std", std, low=0)
 
@@ -22,26 +24,30 @@ class FrameShift(Augmentation):
         return Remap(dice.chosen, time=Roll(dice.normal(self.std), batch.label_frames))
 
 
-class TimeMask(Augmentation):
-    """Silences one span of each clip, and zeroes it in labels and embeddings.
+class WaveformShift(FrameShift):
+    """FrameShift, ahead of the front end."""
+
+    domain = "waveform"
+
+
+class TimeWarp(Augmentation):
+    """Moves one moment of each clip, stretching time on one side of it and squeezing the other.
 
     Args:
-        ratio: the span's smallest and largest share of the valid length.
-        fill: a number or "mean" in place of silence.
+        max_shift: the farthest that it moves, as a share of the valid length.
     """
 
-    def __init__(
-        self,
-        ratio: tuple[float, float] = (0.05, 0.2),
-        *,
-        fill: Fill = None,
-        p: float = 1.0,
-        per: str = "clip",
-    ) -> None:
+    domain = "features"
+
+    def __init__(self, max_shift: float = 0.05, *, p: Chance = 1.0, per: str = "clip") -> None:
         super().__init__(p, per)
-        self.ratio = arguments.interval("ratio", ratio, 0, 1)
-        self.fill = check_fill(fill)
+        self.max_shift = arguments.number("max_shift", max_shift, 0, LARGEST_WARP)
 
     def draw(self, batch: Batch, dice: Dice) -> Remap:
-        span = Erase(dice.uniform(*self.ratio), dice.uniform(), batch.label_frames)
-        return Remap(dice.chosen, time=span, fill=self.fill)
+        return draw_warp(dice, self.max_shift)
+
+
+def draw_warp(dice: Dice, max_shift: float) -> Remap:
+    # Far enough from the ends that neither side is squeezed to less than half.
+    moment = dice.uniform(2 * max_shift, 1 - 2 * max_shift)
+    return Remap(dice.chosen, time=Warp(moment, moment + dice.uniform(-max_shift, max_shift)))

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from sed_aug.callbacks.containers import entries, read, replaced
-from sed_aug.callbacks.hook import BatchCallback
+from sed_aug.callbacks.hook import BatchCallback, Turn
 from sed_aug.callbacks.layout import Keys, locate, parse_keys
 from sed_aug.vision import RandomBokeh
 
@@ -27,12 +25,12 @@ class BokehCallback(BatchCallback):
         self._given = parse_keys(keys, _FIELDS)
 
     @staticmethod
-    def change(turns: Sequence[tuple["BokehCallback", np.random.Generator]], batch: Any) -> Any:
-        for callback, rng in turns:
-            batch = callback._blurred(batch, rng)
+    def change(turns: Sequence[Turn], batch: Any) -> Any:
+        for turn in turns:
+            batch = turn.callback._blurred(batch, turn)
         return batch
 
-    def _blurred(self, batch: Any, rng: np.random.Generator) -> Any:
+    def _blurred(self, batch: Any, turn: Turn) -> Any:
         paths = locate(batch, self._given, _FIELDS)
         for name in _FIELDS:
             if name not in paths and (name == "images" or name not in self._given):
@@ -41,5 +39,5 @@ class BokehCallback(BatchCallback):
                     f"{list(entries(batch))}: pass keys, as in {{'images': 0, 'depth': 1}}"
                 )
         depth = read(batch, paths["depth"]) if "depth" in paths else None
-        blurred = self.augmentation(read(batch, paths["images"]), depth, rng)
+        blurred = self.augmentation(read(batch, paths["images"]), depth, turn.rng, epoch=turn.epoch)
         return replaced(batch, paths["images"], blurred)

@@ -6,13 +6,21 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 STATE_VERSION = 1
+
+
+class Turn(NamedTuple):
+    """One callback's part in one training batch."""
+
+    callback: Any
+    rng: np.random.Generator
+    epoch: int
 
 
 class BatchCallback(Callback, ABC):
@@ -22,13 +30,18 @@ class BatchCallback(Callback, ABC):
     and one seed. The seed is torch's at the start of the fit, and is kept in checkpoints.
     """
 
+    acts_in_eval = False
+
     def __init__(self) -> None:
         self._seed: int | None = None
 
     @staticmethod
     @abstractmethod
-    def change(turns: Sequence[tuple[Any, np.random.Generator]], batch: Any) -> Any:
+    def change(turns: Sequence[Turn], batch: Any) -> Any:
         """The batch after these neighbouring callbacks, leaving `batch` itself as it is."""
+
+    def change_in_eval(self, batch: Any) -> Any:
+        return batch
 
     @property
     def state_key(self) -> str:
@@ -47,16 +60,24 @@ class BatchCallback(Callback, ABC):
         if self._seed is None:
             # Only the first rank's seed reaches a checkpoint, so all ranks must build on it.
             self._seed = trainer.strategy.broadcast(torch.initial_seed())
-        if not isinstance(trainer.strategy.batch_to_device, _Wrapper):
-            vars(trainer.strategy)["batch_to_device"] = _Wrapper(trainer)
+        _wrap(trainer)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.acts_in_eval:
+            _wrap(trainer)
+
+    on_test_start = on_predict_start = on_validation_start
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        _unwrap(trainer)
+        self._release(trainer)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._release(trainer)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        _unwrap(trainer)
+        self._release(trainer)
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
@@ -73,6 +94,9 @@ class BatchCallback(Callback, ABC):
             )
         self._seed = state_dict["seed"]
 
+    def _release(self, trainer: Trainer) -> None:
+        _unwrap(trainer)
+
 
 class _Wrapper:
     def __init__(self, trainer: Trainer) -> None:
@@ -83,22 +107,28 @@ class _Wrapper:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         trainer = self.trainer
         batch = self.to_device(*args, **kwargs)
-        if not trainer.training or batch is None:
+        if batch is None:
+            return None
+        callbacks = [each for each in vars(trainer)["callbacks"] if isinstance(each, BatchCallback)]
+        if not trainer.training:
+            for each in callbacks:
+                batch = each.change_in_eval(batch) if each.acts_in_eval else batch
             return batch
         # Not global_step, which stands still while gradients accumulate.
-        batch_index = trainer.fit_loop.epoch_loop.batch_idx + 1
-        moment = (trainer.global_rank, trainer.current_epoch, batch_index)
-        callbacks = [each for each in vars(trainer)["callbacks"] if isinstance(each, BatchCallback)]
-        turns = [
-            (
-                each,
-                np.random.default_rng(np.random.SeedSequence(each._seed, spawn_key=(*moment, at))),
-            )
-            for at, each in enumerate(callbacks)
-        ]
-        for change, neighbours in groupby(turns, key=lambda turn: turn[0].change):
+        epoch, index = trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_idx + 1
+        turns = []
+        for position, each in enumerate(callbacks):
+            moment = trainer.global_rank, epoch, index, position
+            seeds = np.random.SeedSequence(each._seed, spawn_key=moment)
+            turns.append(Turn(each, np.random.default_rng(seeds), epoch))
+        for change, neighbours in groupby(turns, key=lambda turn: turn.callback.change):
             batch = change(list(neighbours), batch)
         return batch
+
+
+def _wrap(trainer: Trainer) -> None:
+    if not isinstance(trainer.strategy.batch_to_device, _Wrapper):
+        vars(trainer.strategy)["batch_to_device"] = _Wrapper(trainer)
 
 
 def _unwrap(trainer: Trainer) -> None:

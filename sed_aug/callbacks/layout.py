@@ -1,18 +1,25 @@
 """Where the fields of a Batch are in a user's own batch."""
 
+import copy
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
+from sed_aug import arguments
 from sed_aug.batch import Batch, Kind, with_named_values
 from sed_aug.callbacks.containers import Path, entries, read, replaced, resolve
+from sed_aug.primitives import Primitive
 from sed_aug.scale import Scale
 
 Keys = Mapping[str, Hashable | Sequence[Hashable] | None]
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Batch))
+_IN_FRAME_0 = "extra_weak.in frame 0"
 _EXTRAS = tuple(name for name in _FIELDS if name.startswith("extra_"))
 
 
@@ -57,20 +64,45 @@ def locate(
 
 
 class Layout:
-    """Turns a user's batch into a Batch."""
+    """Turns a user's batch into a Batch, and puts the results back.
 
-    def __init__(self, keys: Keys | None, scale: Scale | str | None) -> None:
+    With `audio`, the batch's signal is a waveform whatever it is called.
+    """
+
+    def __init__(
+        self,
+        keys: Keys | None,
+        scale: Scale | str | None,
+        groups: Sequence[int] | None,
+        weak_group: int | None,
+        sample_rate: int | None,
+        audio: bool,
+    ) -> None:
         named = [name for name in keys or () if str(name).partition(".")[0] in _EXTRAS]
         self.given = parse_keys(keys, [*_FIELDS, *named])
-        self.scale = None if scale is None else Scale.of(scale)
-        if self.scale is not None:
-            if self.given.get("scale") is not None:
-                raise ValueError("give the scale either as scale= or in keys, not both")
-            self.given["scale"] = None
+        if audio:
+            if self.given.get("features") is not None:
+                self.given.setdefault("waveform", self.given["features"])
+            self.given["features"] = None
+        self.audio = audio
+        self.weak_group = (
+            None if weak_group is None else arguments.integer("weak_group", weak_group)
+        )
+        fixed = {
+            "scale": None if scale is None else Scale.of(scale),
+            "groups": groups if groups is None or isinstance(groups, Tensor) else tuple(groups),
+            "sample_rate": sample_rate,
+        }
+        self.fixed: dict[str, Any] = {name: v for name, v in fixed.items() if v is not None}
+        for name in self.fixed.keys() - {"sample_rate"}:  # a batch's own rate is checked instead
+            if self.given.get(name) is not None:
+                raise ValueError(f"give {name} either as {name}= or in keys, not both")
+            self.given[name] = None
 
     def locate(self, container: Any) -> dict[str, Path]:
+        wanted = "waveform" if self.audio else "features"
         if isinstance(container, Tensor) and not any(self.given.values()):
-            return {"features": ()}
+            return {wanted: ()}
         paths = locate(container, self.given, _FIELDS)
         if "features" in paths and "waveform" in paths:
             # A batch may carry its audio beside the features; only one of them is the signal.
@@ -80,38 +112,99 @@ class Layout:
                 del paths["features"]
         if "features" not in paths and "waveform" not in paths:
             raise ValueError(
-                f"found no features in the batch's {type(container).__name__}, which has "
-                f"{list(entries(container))}: say where they are, as in keys={{'features': 0}}"
+                f"found no {wanted} in the batch's {type(container).__name__}, which has "
+                f"{list(entries(container))}: say where, as in keys={{{wanted!r}: 0}}"
             )
         return paths
 
-    def read(self, container: Any, paths: dict[str, Path]) -> Batch:
+    def locate_without_signal(self, container: Any) -> dict[str, Path]:
+        paths = locate(container, self.given, _FIELDS)
+        return {name: path for name, path in paths.items() if name != "waveform"}
+
+    def read(self, container: Any, paths: dict[str, Path], **known: Any) -> Batch:
         values = {name: read(container, path) for name, path in paths.items()}
         for name in {"scale", "sample_rate"} & values.keys():
             values[name] = _uncollated(name, values[name])
-        return Batch(**with_named_values({"scale": self.scale}, values))
+        batch = Batch(**with_named_values(self.fixed, values | known))
+        if self.weak_group is None:
+            return batch
+        if batch.strong is None or batch.groups is None:
+            raise ValueError("weak_group needs strong labels and groups")
+        # As clip labels, which no change of time moves or masks.
+        return batch.updated({_IN_FRAME_0: batch.strong[..., 0]})
 
-    def possible_labels(self, container: Any, paths: dict[str, Path], batch: Batch) -> list[Any]:
-        """Entries that look like labels, if `keys` and the batch's own names reveal none."""
+    def changed_streams(self, old: Batch, new: Batch) -> dict[str, Any]:
+        before, after = ({**vars(batch), **batch.streams(*Kind)} for batch in (old, new))
+        changed = {name: value for name, value in after.items() if value is not before.get(name)}
+        if self.weak_group is not None and "strong" in changed:
+            strong, weak = after["strong"], after[_IN_FRAME_0]
+            rows = torch.from_numpy(old.in_groups([self.weak_group]))[:, None, None]
+            kept = pad(weak[..., None], (0, strong.shape[-1] - 1))
+            changed["strong"] = torch.where(rows.to(strong.device, non_blocking=True), kept, strong)
+        return changed
+
+    def write(self, container: Any, paths: dict[str, Path], old: Batch, new: Batch) -> Any:
+        """`container` with those entries replaced that differ between `old` and `new`."""
+        changed = self.changed_streams(old, new)
+        for name in _EXTRAS:  # read as a whole dict, and so written as one
+            if name in changed:
+                changed[name] = {
+                    k: v for k, v in changed[name].items() if f"{name}.{k}" != _IN_FRAME_0
+                }
+        for name, path in paths.items():
+            if name in changed and (name != "waveform" or new.waveform is not None):
+                container = replaced(container, path, changed[name])
+        if old.features is None and new.features is not None:
+            return _with_features(container, paths["waveform"], new)
+        return container
+
+    def with_front_end_alone(self, container: Any, front_end: Callable[[Batch], Batch]) -> Any:
+        """For batches in evaluation, whose labels and groups need not be those of training."""
+        fields = ("waveform", "lengths", "sample_rate")
+        given = {name: path for name, path in self.given.items() if name in fields}
+        alone = Layout(given, None, None, None, self.fixed.get("sample_rate"), audio=True)
+        paths = {name: path for name, path in alone.locate(container).items() if name in fields}
+        batch = alone.read(container, paths)
+        return alone.write(container, paths, batch, front_end(batch))
+
+    def warn_of_lost_labels(
+        self, container: Any, paths: dict[str, Path], batch: Batch, steps: Sequence[Primitive]
+    ) -> None:
+        """Where labels should move, none are known, and some other entry looks like them."""
         kinds = Kind.FRAME_LABELS, Kind.CLIP_LABELS
-        if batch.streams(*kinds) or any(name in self.given for k in kinds for name in k.value):
-            return []
-        parent = paths[batch.signal_name][:-1]
-        return [
+        declared = any(name in self.given for kind in kinds for name in kind.value)
+        if declared or batch.streams(*kinds) or not any(step.moves_labels for step in steps):
+            return
+        parent = paths.get(batch.signal_name, ())[:-1]
+        least_dimensions = 2 if batch.signal_name in paths else 3  # else the waveform is among them
+        candidates = [
             key
             for key, value in entries(read(container, parent)).items()
             if (*parent, key) not in paths.values() and key != "waveform"
-            if isinstance(value, Tensor) and value.ndim > 1 and len(value) == batch.clips
+            if isinstance(value, Tensor) and value.ndim >= least_dimensions
+            if len(value) == batch.clips
         ]
+        if candidates:
+            warnings.warn(
+                "The augmentation moves the features, but knows of no labels to move with them. "
+                f"If {candidates} holds some, pass keys={{'strong': {candidates[0]!r}}} or "
+                "'weak'; otherwise keys={'strong': None}.",
+                stacklevel=1,
+            )
 
 
-def write(container: Any, paths: dict[str, Path], old: Batch, new: Batch) -> Any:
-    """`container` with those entries replaced that differ between `old` and `new`."""
-    before, after = ({**vars(batch), **batch.streams(*Kind)} for batch in (old, new))
-    for name, path in paths.items():
-        if after[name] is not before[name]:
-            container = replaced(container, path, after[name])
-    return container
+def _with_features(container: Any, path: Path, batch: Batch) -> Any:
+    """Features take the waveform's place and, where that is called "waveform", their own name."""
+    parent = read(container, path[:-1])
+    named = {"features": batch.features, "scale": batch.scale}
+    if isinstance(parent, Batch):
+        return replaced(container, path[:-1], parent.updated({"waveform": None, **named}))
+    if isinstance(parent, dict) and path[-1:] == ("waveform",):
+        parent = copy.copy(parent)
+        del parent["waveform"]
+        parent.update(named)
+        return replaced(container, path[:-1], parent)
+    return replaced(container, path, batch.features)
 
 
 def _uncollated(name: str, value: Any) -> Any:

@@ -1,7 +1,6 @@
 """Normalisation of log features that keeps their scale true."""
 
 import math
-import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -68,8 +67,8 @@ class ClipNorm(_Norm):
 class DatasetNorm(_Norm):
     """Features x become (x - mean) / std, with one mean and deviation for all clips and bands.
 
-    Without them it must be measured, as `SEDDataModule` does on its training clips. Until then it
-    warns and leaves the values as they are. Both numbers are part of its `state_dict`.
+    Without them it must be measured, as `SEDDataModule` does on its training clips. Both numbers
+    are part of its `state_dict`.
     """
 
     def __init__(self, mean: float | None = None, std: float | None = None) -> None:
@@ -108,12 +107,10 @@ class DatasetNorm(_Norm):
 
     def process(self, features: Tensor, valid: Tensor, scale: Scale) -> tuple[Tensor, Scale]:
         if self.mean is None or self.std is None:
-            warnings.warn(
-                "DatasetNorm changes nothing until it has a mean and std: give them, call "
-                "measure(), or pass its Pipeline to SEDDataModule",
-                stacklevel=2,
+            raise ValueError(
+                "DatasetNorm needs a mean and std: give them, call measure(), or pass its "
+                "Pipeline to SEDDataModule"
             )
-            return features, scale
         return (features - self.mean) / self.std, self.scale_after(scale)
 
     def extra_repr(self) -> str:

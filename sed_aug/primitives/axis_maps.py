@@ -4,8 +4,9 @@ A map is drawn in shares of the valid length. It turns into positions only when 
 stream, in whole-number arithmetic, so that all rates agree exactly wherever they can.
 """
 
+import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -157,6 +158,48 @@ class Window(AxisMap):
             sources = torch.where((sources >= 0) & (sources < axis.valid), sources, SILENT)
             taps.append(Tap(sources, _cubic((fraction - step).abs(), near=step in (0, 1))))
         return taps
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch(Window):
+    """A window from the clip's start, which runs on into silence if it is the wider."""
+
+    place: Tensor = field(default=None, init=False)  # type: ignore[assignment]
+    canvas: float = field(default=math.inf, init=False)
+
+    def bounds(self, axis: Axis) -> tuple[Tensor, Tensor]:
+        width = (self.width[:, None] * axis.valid).long().clamp(min=1)
+        return torch.zeros_like(width), width
+
+
+@dataclass(frozen=True, eq=False)
+class Warp(AxisMap):
+    """Takes the moment `source` (B,) to `target` (B,), in shares of the valid length."""
+
+    source: Tensor
+    target: Tensor
+
+    @property
+    def uncovers(self) -> bool:
+        return False
+
+    def sources(self, axis: Axis, size: int) -> Tensor:
+        valid = axis.valid * (size / axis.size)
+        onsets = axis.positions(size)
+        sources = self._times((onsets + (onsets + 1).minimum(valid)) / 2, valid).long()
+        return sources.minimum(axis.valid_at(size) - 1).clamp(min=0)
+
+    def taps(self, axis: Axis, dtype: torch.dtype) -> list[Tap]:
+        last = (axis.valid - 1).clamp(min=0)
+        middles = axis.positions(axis.size).to(dtype) + 0.5
+        times = (self._times(middles, axis.valid.to(dtype)) - 0.5).clamp(min=0).minimum(last)
+        below, fraction = times.long(), times.frac()
+        return [Tap(below, 1 - fraction), Tap((below + 1).minimum(last), fraction)]
+
+    def _times(self, times: Tensor, valid: Tensor) -> Tensor:
+        source, target = self.source[:, None], self.target[:, None].clamp(1e-6, 1 - 1e-6)
+        after = valid - (valid - times) * ((1 - source) / (1 - target))
+        return torch.where(times < target * valid, times * (source / target), after)
 
 
 def _nearest(numerator: Tensor, denominator: int) -> Tensor:

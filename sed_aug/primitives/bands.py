@@ -9,18 +9,23 @@ from torch import Tensor
 from sed_aug.batch import Batch
 from sed_aug.primitives.base import Primitive, check_partners
 from sed_aug.primitives.planes import padded_with, per_clip, signal_planes, with_signal
+from sed_aug.scale import Scale
 
 SILENT_CLIP_LEVEL = 1e-10  # what a clip of zeros counts as, to give it decibels
 
 
 @dataclass(frozen=True, eq=False)
 class BandGain(Primitive):
-    """Makes each band louder by `db` (B, F) true decibels."""
+    """Makes each band louder by `db` (B, F) true decibels, or `as_amplitudes` on any scale."""
 
     db: Tensor
+    as_amplitudes: bool = False
+
+    def scale(self, batch: Batch) -> Scale:
+        return Scale.of("amplitude") if self.as_amplitudes else batch.require_decibels("A gain")
 
     def check(self, batch: Batch) -> None:
-        batch.require_decibels("A gain")
+        self.scale(batch)
         if self.db.ndim != 2 or len(self.db) != batch.clips:
             raise ValueError(f"db must be ({batch.clips}, bands), got {tuple(self.db.shape)}")
         drawn, bands = self.db.shape[1], batch.bands
@@ -28,10 +33,9 @@ class BandGain(Primitive):
             raise ValueError(f"params were drawn for {drawn} bands, but features has {bands}")
 
     def run(self, batch: Batch) -> Batch:
-        scale = batch.require_decibels("A gain")
         planes = signal_planes(batch)
         db = self.db.to(planes.dtype)[:, None, :, None]
-        return with_signal(batch, self.chosen, scale.gain(planes, db))
+        return with_signal(batch, self.chosen, self.scale(batch).gain(planes, db))
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,14 @@ class Primitive(ABC):
     def moves_labels(self) -> bool:
         return False
 
+    def outline(self, batch: Batch) -> Batch:
+        """A batch with the shapes and scale of the result, and any values."""
+        return batch
+
+    def move_streams(self, batch: Batch) -> Batch:
+        """At least what `run` does to everything but the signal."""
+        return self.run(batch) if self.moves_labels else batch
+
     def lengths_after(self, lengths: Tensor) -> Tensor:
         return lengths
 

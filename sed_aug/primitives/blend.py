@@ -10,6 +10,7 @@ from sed_aug.primitives.base import Primitive, check_partners
 from sed_aug.primitives.planes import (
     padded_with,
     per_clip,
+    root,
     signal_planes,
     widened,
     with_signal,
@@ -42,6 +43,7 @@ class Blend(Primitive):
     def check(self, batch: Batch) -> None:
         check_partners(self.partners)
         if self.energy:
+            batch.require_features("Blending energies")
             batch.require_decibels("Blending energies")
         if self.needs_fill(batch):
             silence_scale(batch, self.fill)
@@ -76,7 +78,6 @@ class Blend(Primitive):
         return self.chosen & (lengths > 0) & (lengths[self.partners] > 0)
 
     def move_streams(self, batch: Batch) -> Batch:
-        """Everything but the signal: lengths, scale, labels and embeddings."""
         chosen = self._mixed_clips(batch.valid_frames())
         mixed = batch
         if batch.lengths is not None:
@@ -95,6 +96,9 @@ class Blend(Primitive):
                 values[name] = written(mixed, chosen, new, stream)
         for name, stream in batch.streams(Kind.CLIP_LABELS).items():
             values[name] = mixed_rows(stream, self.union)
+        for name, mask in batch.streams(Kind.CLASS_MASKS).items():
+            # A class that either clip leaves unannotated must not count as absent from the mix.
+            values[name] = torch.where(chosen[:, None], mask.minimum(mask[self.partners]), mask)
         if isinstance(batch.scale, Scale) and not self.energy:
             # A decibel more in both clips moves the mix by the blend of their slopes.
             values["scale"] = batch.scale.map_tensors(mixed_rows)
@@ -114,9 +118,7 @@ class Blend(Primitive):
         if scale == "power":
             return self._mixed(planes)
         if scale == "amplitude":
-            power = self._mixed(planes.square())
-            # The root has no finite gradient at zero.
-            return torch.where(power > 0, torch.where(power > 0, power, 1.0).sqrt(), 0.0)
+            return root(self._mixed(planes.square()))
         log_power = scale.to_db(planes) * NEPERS_PER_DB
         own, other = log_power + weights.log(), log_power[self.partners] + (-weights).log1p()
         return scale.from_db(torch.logaddexp(own, other) / NEPERS_PER_DB)

@@ -10,6 +10,7 @@ from sed_aug.batch import Batch
 from sed_aug.kernels import cuda
 from sed_aug.primitives.base import Params, Primitive, flatten
 from sed_aug.primitives.blend import Blend
+from sed_aug.primitives.extract import Extract
 from sed_aug.primitives.fused.lowering import can_lower
 from sed_aug.primitives.fused.streams import MakeInterpreter, run_fused
 from sed_aug.primitives.transfer import steps_on
@@ -27,10 +28,14 @@ def checked_steps(batch: Batch, params: Params) -> list[Primitive]:
                 f"params were drawn for {len(step.chosen)} clips, but the batch has {batch.clips}"
             )
         step.check(batch)
+        batch = step.outline(batch)
     return [step for step in steps if step.chosen.numpy().any()]
 
 
 def execute(batch: Batch, steps: Sequence[Primitive], backend: str = "auto") -> Batch:
+    for at, step in enumerate(steps):
+        if isinstance(step, Extract):  # which changes what lengths count, and may need gradients
+            return execute(step.run(execute(batch, steps[:at], backend)), steps[at + 1 :], backend)
     interpreter = choose_interpreter(batch, backend)
     if not steps:
         return batch.updated({})

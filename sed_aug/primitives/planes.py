@@ -38,6 +38,16 @@ def padded_with(batch: Batch, stream: Tensor, value: Tensor | float) -> Tensor:
     return torch.where(along_time(batch.valid_mask(stream.shape[-1]), stream), stream, value)
 
 
+def active(batch: Batch, labels: Tensor) -> Tensor:
+    """(B, K): the classes that have a valid frame above 0 in `labels` (B, K, T)."""
+    return padded_with(batch, labels > 0, False).any(-1)
+
+
+def root(power: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 at zero, where it has no finite one."""
+    return torch.where(power > 0, torch.where(power > 0, power, 1.0).sqrt(), 0.0)
+
+
 def signal_planes(batch: Batch) -> Tensor:
     """The signal as (B, C, F, T), widened, with zeros for padding."""
     planes = widened(batch.signal).reshape(batch.clips, -1, batch.bands, batch.frames)

@@ -9,7 +9,7 @@ from torch import Tensor
 from sed_aug.batch import Batch, Kind
 from sed_aug.primitives.axis_maps import SILENT, Axis, AxisMap, Tap
 from sed_aug.primitives.base import Primitive
-from sed_aug.primitives.planes import padded_with, signal_planes, with_signal, written
+from sed_aug.primitives.planes import active, signal_planes, with_signal, written
 from sed_aug.primitives.silence import Fill, fill_values, silence_scale
 from sed_aug.scale import Scale
 
@@ -69,7 +69,7 @@ class Remap(Primitive):
             fill = stream.new_zeros(()) if self.time.uncovers else None
             after[name] = written(batch, self.chosen, _read(stream, 2, Tap(sources), fill), stream)
         for weak, strong in batch.label_pairs().items():
-            gone = _active(batch, before[strong]) & ~_active(batch, after[strong])
+            gone = active(batch, before[strong]) & ~active(batch, after[strong])
             after[weak] = before[weak].masked_fill(gone, 0)
         return batch.updated(after)
 
@@ -89,7 +89,3 @@ def _read(values: Tensor, dim: int, tap: Tap, fill: Tensor | None) -> Tensor:
     if fill is not None:
         taken = torch.where(sources == SILENT, fill, taken)
     return taken if tap.weights is None else taken * tap.weights.reshape(shape)
-
-
-def _active(batch: Batch, labels: Tensor) -> Tensor:
-    return padded_with(batch, labels > 0, False).any(-1)

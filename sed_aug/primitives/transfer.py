@@ -40,6 +40,7 @@ def steps_on(device: torch.device, steps: Sequence[Primitive]) -> list[Primitive
 
 def _mapped(value: Any, function: Callable[[Tensor], Any]) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = {name: _mapped(part, function) for name, part in vars(value).items()}
+        names = (field.name for field in dataclasses.fields(value) if field.init)
+        parts = {name: _mapped(getattr(value, name), function) for name in names}
         return dataclasses.replace(value, **parts)
     return function(value) if isinstance(value, Tensor) else value

@@ -8,6 +8,8 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
+from sed_aug.configured import chain_names
+
 _GROUP = "aug/"
 
 
@@ -29,14 +31,10 @@ class ChainSource(ConfigSource):
 
     def load_config(self, config_path: str) -> ConfigResult:
         chain = config_path.removeprefix(_GROUP).removesuffix(".yaml")
-        names = [name.strip() for name in chain.split("+")]
-        if "" in names:
-            raise ConfigCompositionException(f"aug={chain} has a + with no name beside it")
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise ConfigCompositionException(
-                f"aug={chain} names {repeated[0]} twice. A name is one step: for a second, "
-                "copy its file under another name and key"
-            )
+        try:
+            names = chain_names(chain)
+        except ValueError as error:
+            raise ConfigCompositionException(str(error)) from None
         config = OmegaConf.create({"defaults": [*names, "_self_"]})
         return ConfigResult(self.provider, self.full_path(), config, header={"package": None})
 

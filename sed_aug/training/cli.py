@@ -1,25 +1,22 @@
 """The command line of the training recipe."""
 
-import difflib
 import os
 import sys
-from importlib.resources import files
 
 import hydra
 from hydra.errors import CompactHydraException, InstantiationException, MissingConfigException
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from sed_aug.configured import CONFIGS, config_names, unknown_name
 from sed_aug.training.chains import register_chains
-
-_CONFIGS = "sed_aug.configs"
 
 
 class SetupError(Exception):
     """A fault in the settings or the data, found before training."""
 
 
-@hydra.main(config_path=f"pkg://{_CONFIGS}", config_name="train", version_base="1.3")
+@hydra.main(config_path=f"pkg://{CONFIGS}", config_name="train", version_base="1.3")
 def _train(config: DictConfig) -> float:
     # Imported late, so that --help and a misspelt name need not wait for Lightning.
     from sed_aug.training.run import Run
@@ -64,11 +61,5 @@ def _setup_message(error: BaseException) -> str:
 
 def _missing_message(error: MissingConfigException) -> str | None:
     group, _, name = (error.missing_cfg_file or "").rpartition("/")
-    folder = files(_CONFIGS) / group
-    if not group or not folder.is_dir():
-        return None
-    stems = (file.name.removesuffix(".yaml") for file in folder.iterdir() if ".yaml" in file.name)
-    names = sorted(error.options or stems)
-    nearest = difflib.get_close_matches(name.lower(), names, n=1, cutoff=0.4)
-    suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return f"{group} has no {name!r}.{suggestion}\nThe choices are {', '.join(names)}."
+    known = sorted(error.options or config_names(group))
+    return unknown_name(group, name, known) if group and known else None

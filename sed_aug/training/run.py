@@ -16,6 +16,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from sed_aug import arguments
 from sed_aug.augment import Compose
+from sed_aug.augment.compose import around_front_end
 from sed_aug.callbacks import AugmentCallback
 from sed_aug.data import SEDDataModule
 from sed_aug.data.corpus import SPLITS
@@ -52,14 +53,20 @@ class Run:
         seed_everything(arguments.integer("seed", settings["seed"], 0), workers=True, verbose=False)
         chain = Compose(_built(step) for step in settings.get("aug", {}).values())
         self.checkpoint = BestCheckpoint(self.folder, f"val/{self.monitor}")
-        self.trainer = self._trainer(settings["trainer"], [AugmentCallback(chain), self.checkpoint])
+        on_waveforms = bool(len(around_front_end(chain)[0].augmentations))
 
         front_end = _built(settings["features"])
         source = dict(settings["data"])
         loader = {key: source.pop(key) for key in _LOADER_KEYS if key in source}
         corpus = _built(source)
         network = _built(settings["model"], n_mels=front_end.n_mels, n_classes=len(corpus.classes))
-        self.data = SEDDataModule(corpus, front_end, label_pool=network.time_pool, **loader)
+        self.data = SEDDataModule(
+            corpus, front_end, label_pool=network.time_pool, train_waveforms=on_waveforms, **loader
+        )
+        augment = AugmentCallback(chain, frontend=self.data.extractor if on_waveforms else None)
+        self.trainer = self._trainer(settings["trainer"], [augment, self.checkpoint])
+        if self.data.measured:  # so that the checkpoint holds all that its front end needs
+            settings["features"]["step"].update(self.data.measured)
         self.sizes = {split: len(self.data.clips(split)) for split in SPLITS}
         scorer = Scorer(corpus.classes, self.data.label_seconds, **settings["scoring"])
         self.detector = Detector(network, scorer, settings, **settings["optim"])

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from sed_aug import arguments
-from sed_aug.dice import PER_CHOICES, Dice
+from sed_aug.dice import PER_CHOICES, Chance, Dice, check_chance
 from sed_aug.vision.blur import blur_images
 from sed_aug.vision.bokeh import Bokeh
 
@@ -41,7 +41,7 @@ class RandomBokeh(nn.Module):
         strength: tuple[float, float] = (1.0, 4.0),
         radius: float | None = None,
         backend: str | None = "auto",
-        p: float = 1.0,
+        p: Chance = 1.0,
         per: str = "clip",
     ) -> None:
         super().__init__()
@@ -50,17 +50,19 @@ class RandomBokeh(nn.Module):
         )
         self.focus = arguments.interval("focus", focus, 0, 1)
         self.strength = arguments.interval("strength", strength, low=0)
-        self.p = arguments.number("p", p, 0, 1)
+        self.p = check_chance(p)
         self.per = arguments.choice("per", per, PER_CHOICES)
 
-    def sample(self, images: Tensor, rng: np.random.Generator | None = None) -> BokehParams:
+    def sample(
+        self, images: Tensor, rng: np.random.Generator | None = None, *, epoch: int | None = None
+    ) -> BokehParams:
         """One draw for `transform`. Without `rng`, `torch.manual_seed` decides."""
         if not isinstance(images, Tensor):
             raise TypeError(f"images must be a tensor, got {type(images).__name__}")
         count = len(images) if images.ndim == 4 else 1
         if not self.training:
             return BokehParams(torch.zeros(count), torch.zeros(count))
-        dice = Dice.for_all(count, rng).narrowed(self.p, self.per)
+        dice = Dice.for_all(count, rng, epoch).narrowed(self.p, self.per)
         return BokehParams(dice.uniform(*self.focus), dice.uniform(*self.strength) * dice.chosen)
 
     def transform(self, images: Tensor, depth: Tensor | None, params: BokehParams) -> Tensor:
@@ -79,9 +81,16 @@ class RandomBokeh(nn.Module):
         )
 
     def forward(
-        self, images: Tensor, depth: Tensor | None = None, rng: np.random.Generator | None = None
+        self,
+        images: Tensor,
+        depth: Tensor | None = None,
+        rng: np.random.Generator | None = None,
+        *,
+        epoch: int | None = None,
     ) -> Tensor:
-        return self.transform(images, depth, self.sample(images, rng)) if self.training else images
+        if not self.training:
+            return images
+        return self.transform(images, depth, self.sample(images, rng, epoch=epoch))
 
     def extra_repr(self) -> str:
         return f"focus={self.focus}, strength={self.strength}, p={self.p}, per={self.per!r}"

@@ -1,31 +1,80 @@
 """Seeded batches, and the augmentations that the contract is checked on."""
 
+import functools
+import inspect
 import math
+import tempfile
 
 import numpy as np
+import pytest
 import torch
 
 import sed_aug
 from sed_aug import Augmentation, Batch, Compose, Scale
 from sed_aug.batch import Kind
 
+CONTAINERS = Compose, sed_aug.OneOf, sed_aug.OnRows, sed_aug.FrontEndStep
 EXPORTED = [
     value
     for value in map(vars(sed_aug).get, sed_aug.__all__)
-    if isinstance(value, type) and Augmentation in value.__mro__[1:] and value is not Compose
+    if isinstance(value, type) and Augmentation in value.__mro__[1:] and value not in CONTAINERS
 ]
+_temporary = tempfile.TemporaryDirectory()
+
+
+@functools.cache
+def _sound_folder():
+    """Files that can pass for noise and, being short, for impulse responses."""
+    soundfile = pytest.importorskip("soundfile")
+    for room, echoes in enumerate(rng().uniform(-0.2, 0.2, (30, 4))):
+        soundfile.write(f"{_temporary.name}/{room}.wav", np.array([0.9, *echoes]), 16000)
+    return _temporary.name
+
+
+def required_arguments(cls):
+    return {"folder": _sound_folder()} if "folder" in inspect.signature(cls).parameters else {}
+
+
+def maker(cls):
+    return lambda **options: cls(**required_arguments(cls), **options)
+
+
+def chain_of(domains, order=1):
+    steps = [maker(cls) for cls in EXPORTED if cls.domain in domains][::order]
+    return lambda **options: Compose([make() for make in steps], **options)
+
+
+def takes_waveforms(aug):
+    return any(getattr(part, "domain", None) == "waveform" for part in aug.modules())
+
+
+def suited(batch, aug):
+    """`batch`, with its first band for a waveform if `aug` needs one."""
+    if not takes_waveforms(aug):
+        return batch
+    waveform = batch.features.flatten(1, -2)[:, 0]
+    return batch.replace(features=None, waveform=waveform, scale=None, sample_rate=16000)
+
+
 VARIANTS = {
     "hard Mixup": lambda **kw: sed_aug.Mixup(labels="hard", **kw),
     "energy Mixup": lambda **kw: sed_aug.Mixup(2, 2, blend="energies", **kw),
     "step FilterAugment": lambda **kw: sed_aug.FilterAugment(kind="step", **kw),
     "frequency warp": lambda **kw: sed_aug.RandomResizeCrop((1, 1), time_scale=(1, 1), **kw),
+    "hard CutMix": lambda **kw: sed_aug.CutMix(labels="hard", **kw),
+    "warping SpecAugment": lambda **kw: sed_aug.SpecAugment(0, 1, max_warp=0.1, **kw),
+    "OneOf": lambda **kw: sed_aug.OneOf([sed_aug.TimeMask(), sed_aug.Gain()], **kw),
+    "OnRows": lambda **kw: sed_aug.OnRows(sed_aug.Mixup(2, 2), slice(None), **kw),
 }
-SINGLES = {cls.__name__: cls for cls in EXPORTED} | VARIANTS
+SINGLES = {cls.__name__: maker(cls) for cls in EXPORTED} | VARIANTS
 CHAINS = {
-    "chain": lambda **kw: Compose([cls() for cls in EXPORTED], **kw),
-    "reversed chain": lambda **kw: Compose([cls() for cls in reversed(EXPORTED)], **kw),
+    "chain": chain_of({None, "features"}),
+    "reversed chain": chain_of({None, "features"}, order=-1),
+    "waveform chain": chain_of({"waveform"}),
 }
 MAKERS = SINGLES | CHAINS
+_WAVEFORM_NAMES = {"waveform chain", *(c.__name__ for c in EXPORTED if c.domain == "waveform")}
+ON_FEATURES = {name: make for name, make in SINGLES.items() if name not in _WAVEFORM_NAMES}
 
 # feature, label and embedding frames
 RATES = [(64, 16, 32), (40, 40, 40), (126, 31, 99), (101, 25, 50), (20, 40, 10), (1, 1, 1)]
@@ -69,6 +118,7 @@ def random_batch(seed, clips=None, dtype=None, padding=0.0):
         pseudo_strong=uniform(clips, 3, label_frames).to(dtype),
         embeddings=(uniform(clips, 4, embedding_frames) - 0.5).to(dtype),
         weak=strong.any(-1).to(label_dtype),
+        class_mask=uniform(clips, 3) < 0.7,
         extra_strong={"teacher": uniform(clips, 2, 2 * label_frames).float()},
         extra_weak={"tags": uniform(clips, 5).float()},
     )

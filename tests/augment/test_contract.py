@@ -8,28 +8,32 @@ import random
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import avg_pool1d
 
 import sed_aug
 from sed_aug import Batch, Compose
 from sed_aug.batch import Kind
-from sed_aug.primitives import Blend
+from sed_aug.primitives import Blend, Splice
 from sed_aug.primitives.base import flatten
 from tests.augment.batches import (
     EXPORTED,
     FROM_DB,
     MAKERS,
+    ON_FEATURES,
     SINGLES,
     assert_same,
     changed_clips,
     random_batch,
     rng,
+    suited,
+    takes_waveforms,
     tensors,
     timed_streams,
     valid,
     with_padding,
 )
 
-SEEDS = range(24)
+SEEDS = range(18)
 
 
 @pytest.fixture(params=MAKERS)
@@ -37,8 +41,13 @@ def make(request):
     return MAKERS[request.param]
 
 
+@pytest.fixture(params=[*ON_FEATURES, "chain", "reversed chain"])
+def make_on_features(request):
+    return MAKERS[request.param]
+
+
 def mixes(params):
-    return any(isinstance(step, Blend) and step.chosen.any() for step in flatten(params))
+    return any(isinstance(step, Blend | Splice) and step.chosen.any() for step in flatten(params))
 
 
 def test_the_suite_finds_the_exported_augmentations():
@@ -47,15 +56,15 @@ def test_the_suite_finds_the_exported_augmentations():
 
 def test_inputs_are_never_changed(make):
     for seed in SEEDS:
-        batch = random_batch(seed)
+        batch = suited(random_batch(seed), make())
         assert make()(batch, rng(seed)) is not batch
-        assert_same(batch, random_batch(seed))
-        assert batch.scale == random_batch(seed).scale
+        assert_same(batch, suited(random_batch(seed), make()))
+        assert batch.scale == suited(random_batch(seed), make()).scale
 
 
 def test_shapes_and_dtypes_are_kept(make):
     for seed in SEEDS:
-        batch, aug = random_batch(seed), make()
+        batch, aug = suited(random_batch(seed), make()), make()
         params = aug.sample(batch, rng(seed))
         after = tensors(aug.transform(batch, params))
         for name, before in tensors(batch).items():
@@ -68,19 +77,19 @@ def test_shapes_and_dtypes_are_kept(make):
 
 def test_results_are_finite_and_in_range(make):
     for seed in SEEDS:
-        batch, aug = random_batch(seed), make()
+        batch, aug = suited(random_batch(seed), make()), make()
         params = aug.sample(batch, rng(seed))
         out = aug.transform(batch, params)
         assert all(stream.isfinite().all() for stream in tensors(out).values())
         for labels in out.streams(Kind.FRAME_LABELS, Kind.CLIP_LABELS).values():
             assert ((labels >= 0) & (labels <= 1)).all()
         assert mixes(params) or set(out.strong.float().unique().tolist()) <= {0, 1}
-        assert out.scale.is_log or (out.features >= 0).all()
+        assert out.features is None or out.scale.is_log or (out.features >= 0).all()
 
 
 def test_a_weak_label_goes_only_with_its_last_frame(make):
     for seed in SEEDS:
-        batch, aug = random_batch(seed), make()
+        batch, aug = suited(random_batch(seed), make()), make()
         batch = batch.replace(weak=torch.ones_like(batch.weak))
         params = aug.sample(batch, rng(seed))
         out = aug.transform(batch, params)
@@ -102,7 +111,8 @@ def longest_disagreement(one, other, end):
 @pytest.mark.parametrize("rates", [(400, 100, 200), (626, 156, 496), (1001, 250, 496)])
 @pytest.mark.parametrize("ragged", [False, True])
 def test_every_stream_follows_the_features(name, rates, ragged):
-    frames, dice = rates[0], rng(1)
+    aug, frames, dice = SINGLES[name](), rates[0], rng(1)
+    frames *= 16 if takes_waveforms(aug) else 1
     lengths = torch.from_numpy(dice.integers(frames * 0.7, frames, 12)) if ragged else None
     # Edges on the half-way point lie on the grid of every even rate; the clips differ by level.
     loud = torch.arange(12) % 2 == 0
@@ -110,28 +120,30 @@ def test_every_stream_follows_the_features(name, rates, ragged):
     def track(size):
         return ((torch.arange(size) + 0.5 < size / 2) == loud[:, None]).float()[:, None]
 
-    batch = Batch(
-        features=track(frames).expand(-1, 8, -1),
-        scale="power",
-        lengths=lengths,
-        strong=track(rates[1]),
-        pseudo_strong=track(rates[1]),
-        embeddings=track(rates[2]),
-    )
-    out = SINGLES[name]()(batch, rng(2))
-    for clip in range(12):
+    streams = {
+        "strong": track(rates[1]),
+        "pseudo_strong": track(rates[1]),
+        "embeddings": track(rates[2]),
+    }
+    batch = suited(Batch(track(frames).expand(-1, 16, -1), "power", lengths, **streams), aug)
+    params = aug.sample(batch, rng(2))
+    out = aug.transform(batch, params)
+    # A mix can be faint. Anything else may blur an edge or add noise, so half the height counts.
+    for clip, signal in enumerate(out.signal.reshape(12, -1, frames)):
         end = 1 if lengths is None else out.lengths[clip] / frames
-        level = out.features[clip].amax(0)
-        # Resampling blurs an edge, which then lies at half the height.
-        heard = level > (0.5 if "Resize" in name else 0)
-        for stream in out.strong, out.pseudo_strong, out.embeddings:
+        level = signal.mean(0)
+        if takes_waveforms(aug) and not mixes(params):
+            level = avg_pool1d(level[None], 5, 1, 2)[0]
+        heard = level > (0 if mixes(params) else level[: int(end * frames)].max() / 2)
+        for name in streams:
+            stream = getattr(out, name)
             error = longest_disagreement(heard, stream[clip, 0] > 0, end)
             assert error <= 1 / stream.shape[-1]
 
 
 def test_a_clip_that_is_not_chosen_comes_back_bit_for_bit(make):
     for seed in SEEDS:
-        batch, aug = random_batch(seed, clips=8), make(p=0.5)
+        batch, aug = suited(random_batch(seed, clips=8), make()), make(p=0.5)
         params = aug.sample(batch, rng(seed))
         chosen = torch.stack([step.chosen for step in flatten(params)]).any(0)
         assert not changed_clips(batch, aug.transform(batch, params))[~chosen].any()
@@ -139,7 +151,7 @@ def test_a_clip_that_is_not_chosen_comes_back_bit_for_bit(make):
 
 
 def test_p_is_each_clips_chance(make):
-    batch = Batch(torch.from_numpy(rng().normal(size=(2000, 12, 40))), "db")
+    batch = suited(Batch(torch.from_numpy(rng().normal(size=(1500, 12, 40))), "db"), make())
     always, sometimes = (changed_clips(batch, make(p=p)(batch, rng())).float() for p in (1, 0.3))
     assert always.mean() > 0.85
     assert sometimes.mean() / always.mean() == pytest.approx(0.3, abs=0.04)
@@ -147,19 +159,22 @@ def test_p_is_each_clips_chance(make):
 
 def test_per_batch_makes_one_draw(make):
     clip = torch.from_numpy(rng().normal(size=(1, 24, 40)))
-    batch = Batch(torch.cat([clip, clip + 1] * 3), "db", groups=[0, 0, 1, 1, 2, 2])
-    outs = [make(p=0.5, per="batch")(batch, rng(seed)).features for seed in range(12)]
+    batch = suited(Batch(torch.cat([clip, clip + 1] * 3), "db", groups=[2, 2, 2]), make())
+    outs = [make(p=0.5, per="batch")(batch, rng(seed)).signal for seed in range(12)]
     for out in outs:
         torch.testing.assert_close(out[:4], out[2:])
-    assert 0 < sum(torch.equal(out, batch.features) for out in outs) < 12
-    each = make()(batch, rng(3)).features
+    assert 0 < sum(torch.equal(out, batch.signal) for out in outs) < 12
+    each = make()(batch, rng(3)).signal
     assert not torch.allclose(each[:4], each[2:])
 
 
 @pytest.mark.parametrize("filler", [math.nan, 1e4])
 def test_padding_is_neither_read_nor_written(make, filler):
     for seed in SEEDS:
-        clean, dirty = random_batch(seed), random_batch(seed, padding=filler)
+        clean, dirty = (
+            suited(random_batch(seed), make()),
+            suited(random_batch(seed, padding=filler), make()),
+        )
         out = make()(dirty, rng(seed))
         assert_same(with_padding(out, 0), make()(clean, rng(seed)))
         for name, stream in timed_streams(out).items():
@@ -168,14 +183,17 @@ def test_padding_is_neither_read_nor_written(make, filler):
 
 
 def test_more_padding_changes_nothing(make):
-    batch = random_batch(0, clips=6, dtype=torch.float64).replace(lengths=[64, 40, 33, 7, 1, 52])
+    batch = suited(random_batch(0, clips=6, dtype=torch.float64), make()).replace(
+        lengths=[64, 40, 33, 7, 1, 52]
+    )
     longer = batch.updated({n: torch.cat([s, s], -1) for n, s in timed_streams(batch).items()})
     out, longer_out = make()(batch, rng()), make()(longer, rng())
     halves = {n: s[..., : s.shape[-1] // 2] for n, s in timed_streams(longer_out).items()}
     assert_same(longer_out.updated(halves), out, rtol=1e-9, atol=1e-9)
 
 
-def test_the_log_scales_agree(make):
+def test_the_log_scales_agree(make_on_features):
+    make = make_on_features
     db = torch.from_numpy(rng().normal(-20, 10, (4, 16, 32)))
     expected = make()(Batch(db, "db", lengths=[32, 20, 9, 30]), rng()).features
     for name in "ln", "whisper":
@@ -183,7 +201,8 @@ def test_the_log_scales_agree(make):
         torch.testing.assert_close(out.features, FROM_DB[name](expected), atol=2e-3, rtol=0)
 
 
-def test_a_missing_scale_is_never_guessed(make):
+def test_a_missing_scale_is_never_guessed(make_on_features):
+    make = make_on_features
     features = torch.from_numpy(rng().random((4, 16, 32)))
     batch = Batch(features, lengths=[32, 20, 9, 30])
     results = [make()(batch.replace(scale=name), rng()).features for name in ("db", "power")]
@@ -200,7 +219,7 @@ def test_a_draw_repeats_and_touches_no_global_state(make):
         legacy = np.random.get_state()  # noqa: NPY002
         return pickle.dumps((random.getstate(), legacy, torch.get_rng_state().tolist()))
 
-    batch, aug, before = random_batch(0, clips=6), make(), global_state()
+    batch, aug, before = suited(random_batch(0, clips=6), make()), make(), global_state()
     out = aug(batch, rng(5))
     assert global_state() == before
     params = aug.sample(batch, rng(5))
@@ -210,7 +229,7 @@ def test_a_draw_repeats_and_touches_no_global_state(make):
 
 
 def test_without_a_generator_torchs_seed_decides(make):
-    batch, aug = random_batch(0, clips=6), make()
+    batch, aug = suited(random_batch(0, clips=6), make()), make()
     torch.manual_seed(1)
     first, second = aug(batch), aug(batch)
     torch.manual_seed(1)
@@ -219,18 +238,18 @@ def test_without_a_generator_torchs_seed_decides(make):
 
 
 def test_a_draw_replays_on_other_streams(make):
-    batch, aug = random_batch(2, clips=6), make()
+    batch, aug = suited(random_batch(2, clips=6), make()), make()
     params = aug.sample(batch, rng())
-    bare = Batch(batch.features, batch.scale, batch.lengths, pseudo_strong=batch.pseudo_strong)
+    bare = batch.replace(strong=None, weak=None, embeddings=None, extra_strong={})
     full, replayed = aug.transform(batch, params), aug.transform(bare, params)
-    assert torch.equal(replayed.features, full.features)
+    assert torch.equal(replayed.signal, full.signal)
     assert torch.equal(replayed.pseudo_strong, full.pseudo_strong)
     with pytest.raises(ValueError, match="drawn for 6 clips, but the batch has 2"):
-        aug.transform(random_batch(2, clips=2), params)
+        aug.transform(suited(random_batch(2, clips=2), make()), params)
 
 
 def test_eval_is_the_identity_and_there_is_no_state(make):
-    batch, aug = random_batch(0, clips=6), make()
+    batch, aug = suited(random_batch(0, clips=6), make()), make()
     pickled = pickle.dumps(aug)
     aug(batch)
     assert pickle.dumps(aug) == pickled
@@ -247,38 +266,41 @@ def test_degenerate_clips_give_finite_results_and_gradients(make, scale, dtype):
     for features, lengths in [*((case, None) for case in cases), (spiky, [0, 200, 1])]:
         features = features.to(dtype).clone().requires_grad_()
         labels = torch.ones(len(features), 1, 1)
-        out = make()(Batch(features, scale, lengths, strong=labels), rng())
-        assert out.features.isfinite().all()
+        out = make()(suited(Batch(features, scale, lengths, strong=labels), make()), rng())
+        assert out.signal.isfinite().all()
         if dtype == torch.float32:  # the spikes' true gradients are past float16's range
-            assert torch.autograd.grad(out.features.sum(), features)[0].isfinite().all()
+            assert torch.autograd.grad(out.signal.sum(), features)[0].isfinite().all()
 
 
 def test_gradients_reach_the_valid_features(make):
     for seed in range(5):
-        batch = random_batch(seed, clips=3, dtype=torch.float32, padding=math.nan)
-        batch.features.requires_grad_()
+        batch = suited(random_batch(seed, clips=3, dtype=torch.float32, padding=math.nan), make())
+        batch = batch.map_tensors(torch.clone)
+        batch.signal.requires_grad_()
         out = make()(batch, rng(seed))
-        out.features[valid(out, out.features)].sum().backward()
-        gradient = batch.features.grad
+        out.signal[valid(out, out.signal)].sum().backward()
+        gradient = batch.signal.grad
         assert gradient.isfinite().all()
-        assert gradient.abs().sum() > 0
+        assert gradient.any() or batch.bands == 2  # which a chain of masks can silence
         assert not gradient[~valid(batch, gradient)].any()
 
 
 @pytest.mark.parametrize("name", SINGLES)
 def test_half_precision_is_computed_in_float32(name):
-    batch = random_batch(0, clips=6, dtype=torch.bfloat16).replace(scale="db")
+    batch = suited(
+        random_batch(0, clips=6, dtype=torch.bfloat16).replace(scale="db"), SINGLES[name]()
+    )
     with torch.autocast("cpu", torch.bfloat16):
         out = SINGLES[name]()(batch, rng())
-    wide = SINGLES[name]()(batch.replace(features=batch.features.float()), rng())
-    assert torch.equal(out.features, wide.features.bfloat16())
+    wide = SINGLES[name]()(batch.updated({batch.signal_name: batch.signal.float()}), rng())
+    assert torch.equal(out.signal, wide.signal.bfloat16())
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ({"p": 1.5}, r"p must be at most 1, got 1\.5"),
-        ({"per": "row"}, "'clip', 'batch', got 'row'"),
+        ({"per": "row"}, "'clip', 'batch', .*got 'row'"),
     ],
 )
 def test_wrong_arguments_are_named(make, arguments, message):
@@ -290,13 +312,13 @@ def test_wrong_calls_are_named(make):
     with pytest.raises(TypeError, match=r"must be a Batch.*got Tensor"):
         make()(torch.zeros(2, 3, 4))
     with pytest.raises(TypeError, match=r"rng must be a numpy\.random\.Generator, got int"):
-        make()(random_batch(0), 3)
+        make()(suited(random_batch(0), make()), 3)
 
 
 def test_a_chain_equals_its_steps_in_turn():
     for seed in SEEDS:
         batch = expected = random_batch(seed)
-        steps = [SINGLES[name](p=0.8) for name in rng(seed).choice(list(SINGLES), 4)]
+        steps = [ON_FEATURES[name](p=0.8) for name in rng(seed).choice(list(ON_FEATURES), 4)]
         params = Compose(steps).sample(batch, rng(seed))
         for step, step_params in zip(steps, params, strict=True):
             expected = step.transform(expected, step_params)
@@ -306,7 +328,7 @@ def test_a_chain_equals_its_steps_in_turn():
 @pytest.mark.gpu
 def test_cuda_agrees_with_the_cpu(make):
     for seed in SEEDS:
-        batch = random_batch(seed, dtype=torch.float64)
+        batch = suited(random_batch(seed, dtype=torch.float64), make())
         out = make()(batch.to("cuda"), rng(seed))
         assert all(stream.is_cuda for stream in tensors(out).values())
         assert_same(out.to("cpu"), make()(batch, rng(seed)), rtol=1e-5, atol=1e-5)

@@ -15,7 +15,8 @@ def drawn(aug, batch, seed=0):
 def test_mixup_blends_every_stream_with_the_drawn_weights():
     batch = random_batch(2, clips=6, dtype=torch.float64).replace(lengths=None)
     out, partners, weights = drawn(Mixup(2, 2), batch)
-    for name, stream in tensors(batch).items():
+    assert torch.equal(out.class_mask, batch.class_mask & batch.class_mask[partners])
+    for name, stream in tensors(batch.replace(class_mask=None)).items():
         for clip, (partner, weight) in enumerate(zip(partners, weights, strict=True)):
             expected = weight * stream[clip].double() + (1 - weight) * stream[partner].double()
             torch.testing.assert_close(
@@ -40,7 +41,7 @@ def test_hard_mixup_takes_the_union_and_keeps_both_audible():
 
 
 def test_partners_are_uniform_over_the_others_in_the_group():
-    batch, dice = Batch(torch.zeros(7, 2, 1), groups=[5, 0, 5, 5, 9, 0, 5]), rng()
+    batch, dice = Batch(torch.zeros(7, 2, 1), groups=torch.tensor([5, 0, 5, 5, 9, 0, 5])), rng()
     draws = [Mixup().sample(batch, dice) for _ in range(600)]
     partners = torch.stack([params.partners for params in draws])
     assert (partners[:, [1, 5]] == torch.tensor([5, 1])).all()

@@ -40,12 +40,12 @@ def loader(batch, count=3):
     return DataLoader([batch] * count, batch_size=None, collate_fn=unchanged)
 
 
-def trainer(callbacks, **options):
+def trainer(callbacks, kind=Trainer, **options):
     quiet = dict.fromkeys(
         ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
     )
     defaults = {"max_epochs": 1, "accelerator": "cpu", "num_sanity_val_steps": 0, **quiet}
-    return Trainer(callbacks=callbacks, **defaults | options)
+    return kind(callbacks=callbacks, **defaults | options)
 
 
 def received(callbacks, batch, count=3, seed=0, ckpt_path=None, **options):

@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 import sed_aug.callbacks
 from sed_aug import Batch
 from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, MixupCallback
-from tests.augment.batches import EXPORTED
+from tests.augment.batches import EXPORTED, required_arguments
 from tests.callbacks.fitting import (
     Recorder,
     assert_shifted_together,
@@ -151,8 +151,10 @@ def test_a_batch_that_cannot_be_served_is_an_error(batch, options, message):
 
 @pytest.mark.parametrize("augmentation", EXPORTED)
 def test_every_augmentation_has_a_named_callback(augmentation):
-    callback = getattr(sed_aug.callbacks, f"{augmentation.__name__}Callback")(p=0.9, scale="db")
+    named = getattr(sed_aug.callbacks, f"{augmentation.__name__}Callback")
+    callback = named(**required_arguments(augmentation), p=0.9, scale="db", sample_rate=16000)
     assert type(callback.augmentation) is augmentation
     assert callback.augmentation.p == 0.9
-    features = torch.rand(8, 8, 64)
-    assert not torch.equal(received([callback], {"features": features})[0]["features"], features)
+    name = augmentation.domain or "features"
+    signal = torch.rand(8, 8, 64) if name == "features" else torch.rand(8, 640)
+    assert not torch.equal(received([callback], {name: signal})[0][name], signal)

@@ -148,8 +148,9 @@ def test_a_pipeline_is_its_step_after_its_mel(name):
 def test_measured_statistics_travel_in_the_state_dict():
     front, twin = (Pipeline(LogMel.preset("step_audio"), DatasetNorm()) for _ in range(2))
     clips = [noise(4000), 0.01 * noise(1000)]
-    with pytest.warns(UserWarning, match="until it has a mean and std"):
-        raw = torch.cat([front(clip[None])[0][0, :, :-2] for clip in clips], dim=1)
+    with pytest.raises(ValueError, match="needs a mean and std"):
+        front(clips[0][None])
+    raw = torch.cat([front.mel(clip[None])[0][0, :, :-2] for clip in clips], dim=1)
     expected = {"mean": raw.mean().item(), "std": raw.std().item()}
     assert front.measure(clips) == pytest.approx(expected, rel=1e-5)
     assert front.measure(clips[:1]) == {}

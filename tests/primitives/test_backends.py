@@ -18,7 +18,7 @@ from sed_aug.primitives.base import flatten
 from sed_aug.primitives.fused import cpu, cpu_plan, program
 from sed_aug.primitives.fused.cuda import SOURCE
 from sed_aug.primitives.fused.lowering import lower
-from tests.augment.batches import SINGLES, assert_same, random_batch, rng, with_padding
+from tests.augment.batches import ON_FEATURES, assert_same, random_batch, rng, with_padding
 from tests.kernels.without_gpu import compile_with_nvrtc
 from tests.primitives.backends import BACKENDS, force_backend
 
@@ -45,7 +45,7 @@ class UsersOwn(Augmentation):
 
 
 STEPS = {
-    **SINGLES,
+    **ON_FEATURES,
     "band maps": BandMaps,
     "a user's primitive": UsersOwn,
     "mask with the mean": lambda **kw: TimeMask((0.1, 0.9), fill="mean", **kw),
@@ -215,7 +215,7 @@ class Uploads(TorchDispatchMode):
 def test_the_torch_path_reads_nothing_back_and_uploads_once(scale):
     # A meta tensor has no values, so any read of one raises.
     batch = random_batch(0, clips=3).replace(scale=scale, lengths=[64, 9, 30]).to("meta")
-    chain = Compose([make() for make in SINGLES.values()])
+    chain = Compose([make() for make in ON_FEATURES.values()])
     with Uploads() as uploads:
         assert chain(batch, rng()).features.is_meta
     assert uploads.count == 1

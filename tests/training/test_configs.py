@@ -9,6 +9,7 @@ hydra = pytest.importorskip("hydra")
 from hydra.errors import ConfigCompositionException
 from hydra.utils import instantiate
 
+from sed_aug import Compose, load_chain
 from sed_aug.training.chains import register_chains
 from tests.augment.batches import EXPORTED
 
@@ -56,11 +57,29 @@ def test_a_chain_that_would_lose_a_step_is_refused(chain, message):
         compose(f"aug={chain}")
 
 
+def test_load_chain_builds_what_the_command_line_does():
+    config = compose("aug=rrc+mixup", "aug.mixup.alpha=0.4", "aug.mixup.p={0:0.0,5:1.0}")
+    chain = load_chain("rrc+mixup", "mixup.alpha=0.4", "mixup.p={0: 0.0, 5: 1.0}")
+    assert repr(chain) == repr(Compose(instantiate(config.aug)))
+    for arguments, message in [
+        (["mixpu"], "Did you mean 'mixup'"),
+        (["mixup", "mixup.alfa=1"], "alfa"),
+        (["mixup", "mixup.alpha=0"], "alpha must be above 0"),
+        (["reverb"], "folder"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            load_chain(*arguments)
+
+
 def test_every_augmentation_has_a_file_with_its_defaults_and_all_its_arguments():
-    steps = compose("aug=" + "+".join(names("aug"))).aug
+    steps = compose(
+        "aug=" + "+".join(names("aug")), "aug.background.folder=.", "aug.reverb.folder=."
+    ).aug
     assert set(steps) == set(names("aug")) - {"none"}
     built = [instantiate(step) for step in steps.values()]
-    assert {repr(cls()) for cls in EXPORTED} <= set(map(repr, built))
+    for cls in EXPORTED:
+        default = cls(".") if "folder" in inspect.signature(cls).parameters else cls()
+        assert repr(default) in map(repr, built)
     for step, augmentation in zip(steps.values(), built, strict=True):
         assert set(step) == {"_target_", *inspect.signature(type(augmentation)).parameters}
 
@@ -70,6 +89,7 @@ def test_every_augmentation_has_a_file_with_its_defaults_and_all_its_arguments()
 def test_every_model_takes_every_front_end(features, model):
     config = compose(f"features={features}", f"model={model}")
     front_end = instantiate(config.features)
+    front_end.measure([torch.rand(4000)])
     mels, lengths = front_end(torch.rand(2, 4000), [4000, 1500])
     logits, _ = instantiate(config.model, front_end.n_mels, 3)(mels, lengths)
     assert logits.shape == (2, 3, -(-mels.shape[-1] // 4))

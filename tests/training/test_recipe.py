@@ -11,6 +11,7 @@ import torch
 
 pytest.importorskip("hydra")
 
+from sed_aug.configured import config_names
 from tests.data.files import write_table, write_tone
 
 RECIPE = Path(__file__).parents[2] / "recipes/train_sed.py"
@@ -69,6 +70,23 @@ def test_a_sweep_repeats_under_one_seed_and_differs_by_chain(tmp_path):
     assert not torch.equal(first, plain)
 
 
+def test_every_chain_file_trains_with_the_front_end_between_its_steps(tmp_path):
+    write_tone(tmp_path / "sounds/tone.wav", 0.01)
+    first = [
+        "speed",
+        "background",
+        "reverb",
+        "wave_gain",
+        "wave_shift",
+        "wave_mixup",
+        "pretrained_sed",
+    ]
+    chain = "+".join(dict.fromkeys([*first, *config_names("aug")]))
+    folders = "aug.background.folder=sounds", "aug.reverb.folder=sounds"
+    run(tmp_path, f"aug={chain}", *folders, "features=clip_minmax", *TINY, "hydra.run.dir=.")
+    assert all(weights.isfinite().all() for weights in checkpoint(tmp_path)["state_dict"].values())
+
+
 def test_two_ranks_share_one_folder(tmp_path):
     ranks = "trainer.devices=2", "trainer.strategy=ddp", "trainer.accelerator=cpu"
     output = run(tmp_path, "aug=shift+mixup", *TINY, *ranks, "data.features_on=device")
@@ -78,7 +96,7 @@ def test_two_ranks_share_one_folder(tmp_path):
 
 
 def test_help_lists_the_names(tmp_path):
-    assert "aug: filtaug, filtaug_step, freqwarp, mixstyle, mixup" in run(tmp_path, "--help")
+    assert f"aug: {', '.join(config_names('aug'))}" in run(tmp_path, "--help")
 
 
 @pytest.mark.parametrize(

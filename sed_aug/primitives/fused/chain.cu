@@ -9,7 +9,7 @@ typedef long long Long;
 
 enum Code { ROLL, ERASE, WINDOW, GAIN, BLEND, RESTYLE, DROP, MEASURE, SETTLE };
 enum Mode {
-    PLAIN, NON_NEGATIVE, UNION, LOG_ENERGY, AMPLITUDE_ENERGY, MOMENTS, MOMENTS_IN_DB,
+    PLAIN, NON_NEGATIVE, UNION, INTERSECTION, LOG_ENERGY, AMPLITUDE_ENERGY, MOMENTS, MOMENTS_IN_DB,
     QUIETEST, LEAST_POSITIVE, MEAN, ACTIVITY
 };
 
@@ -70,8 +70,10 @@ __device__ void set_span(Placement& here, Draw draw, Long grid, Axis axis) {
 }
 
 __device__ void set_window(Placement& here, Draw draw, double canvas_share, Long valid) {
+    here.second = larger((Long)(draw.amount * (float)valid), 1);
+    if (canvas_share > UNBOUNDED) return;  // a stretch, which starts with the clip
     const Long canvas = larger((Long)((float)valid * (float)canvas_share), valid);
-    here.second = larger(smaller((Long)(draw.amount * (float)valid), canvas), 1);
+    here.second = smaller(here.second, canvas);
     here.first = placed(draw.place, canvas - here.second) - (canvas - valid) / 2;
 }
 
@@ -243,6 +245,7 @@ struct Stream {
         }
         const Real own = sides[0], other = sides[1];
         if (op.mode == UNION) return fmax(own, other);
+        if (op.mode == INTERSECTION) return fmin(own, other);
         if (op.mode == AMPLITUDE_ENERGY) return sqrt(mixed(own * own, other * other, weight));
         if (op.mode != LOG_ENERGY) return mixed(own, other, weight);
         const Real log_power = fmax(own, other) + log1p(exp(-fabs(own - other)));

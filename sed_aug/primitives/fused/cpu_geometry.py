@@ -104,7 +104,7 @@ def _span(share: Any, place: Any, grid: int, size: int, valid: int, frames: int)
 @inner
 def _window(share: Any, place: Any, canvas_share: float, valid: int) -> Any:
     width = max(int(share * float32(valid)), 1)
-    if canvas_share == np.inf:
+    if canvas_share == np.inf:  # a stretch, which starts with the clip
         return 0, width
     canvas = max(int(float32(valid) * float32(canvas_share)), valid)
     width = min(width, canvas)

@@ -134,8 +134,8 @@ def blend(stream: Any, group: Any, op: Any, placements: Any, row: Any, partner: 
         rows.copy(spare, own if short == clip else other, valid)
         rows.fill(advanced(spare, valid), _fill(op, stream.levels, short, spare), count - valid)
         own, other = (spare, other) if short == clip else (own, spare)
-    if op.mode == Mode.UNION:
-        rows.union(out, own, other, count)
+    if op.mode == Mode.UNION or op.mode == Mode.INTERSECTION:
+        rows.extreme(out, own, other, op.mode == Mode.UNION, count)
     elif op.mode == Mode.AMPLITUDE_ENERGY:
         rows.root_of_squares(out, own, other, as_value(draw.amount, out), count)
     elif op.mode == Mode.LOG_ENERGY:

@@ -77,9 +77,9 @@ def lerp(out: Any, own: Any, other: Any, weight: Any, count: int) -> None:
 
 
 @inner
-def union(out: Any, own: Any, other: Any, count: int) -> None:
+def extreme(out: Any, own: Any, other: Any, larger: bool, count: int) -> None:
     for at in range(count):
-        out[at] = own[at] if own[at] > other[at] else other[at]
+        out[at] = own[at] if (own[at] > other[at]) == larger else other[at]
 
 
 @inner

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sed_aug.batch import Batch
-from sed_aug.primitives.axis_maps import AxisMap, Erase, Roll, Window
+from sed_aug.primitives.axis_maps import AxisMap, Erase, Roll, Stretch, Window
 from sed_aug.primitives.bands import BandGain, BandRestyle
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.blend import Blend
@@ -20,10 +20,10 @@ _LABELS = Role.FRAME_LABELS | Role.CLIP_LABELS
 
 
 def can_lower(step: Primitive) -> bool:
-    """False for primitives and maps that users have written, which only torch can run."""
+    """False for the primitives and maps that only torch can run, among them users' own."""
     if type(step) is Remap:
         maps = (axis_map for axis_map in (step.time, step.frequency) if axis_map is not None)
-        return all(type(axis_map) in (Roll, Erase, Window) for axis_map in maps)
+        return all(type(axis_map) in (Roll, Erase, Window, Stretch) for axis_map in maps)
     return type(step) in (BandGain, BandRestyle, Blend)
 
 
@@ -40,6 +40,10 @@ def lower(steps: Sequence[Primitive], batch: Batch) -> Program:
             writer.gain(step)
     gains = np.stack(writer.gains) if writer.gains else np.zeros((0, 1, 1), np.float32)
     return Program(np.array(writer.ops, OP), writer.draws[: writer.draw + 1], gains, writer.slots)
+
+
+def _nepers_per_db(scale: Scale | None) -> float:
+    return scale.nepers_per_db if scale and scale.is_linear else 0.0
 
 
 class _Writer:
@@ -72,7 +76,7 @@ class _Writer:
 
     def gain(self, step: BandGain) -> None:
         self._draw(chosen=step.chosen)
-        self._op(Code.GAIN, number=self._nepers_per_db(), slot=len(self.gains))
+        self._op(Code.GAIN, number=_nepers_per_db(step.scale(self.batch)), slot=len(self.gains))
         self.gains.append(step.db.numpy().astype(np.float32, copy=False))
 
     def blend(self, step: Blend) -> None:
@@ -86,12 +90,13 @@ class _Writer:
             mode = Mode.AMPLITUDE_ENERGY if self.scale == "amplitude" else Mode.LOG_ENERGY
         self._op(Code.BLEND, mode=mode, **fill)
         self._op(Code.BLEND, _LABELS, Mode.UNION if step.union else Mode.PLAIN)
+        self._op(Code.BLEND, Role.CLASS_MASKS, Mode.INTERSECTION)
         values = Role.EMBEDDINGS if step.energy else Role.EMBEDDINGS | Role.SCALE
         self._op(Code.BLEND, values, lengthens=True)
 
     def restyle(self, step: BandRestyle) -> None:
         self._draw_involved(step)
-        nepers = self._nepers_per_db()
+        nepers = _nepers_per_db(self.scale)
         level = self._level(Mode.LEAST_POSITIVE) if nepers else NO_SLOT
         mode = Mode.MOMENTS_IN_DB if nepers else Mode.MOMENTS
         common: dict[str, Any] = {"extent": nepers, "level": level, "slot": self._new_slot()}
@@ -133,9 +138,6 @@ class _Writer:
         self._op(Code.SETTLE, mode=mode, slot=slot)
         return slot
 
-    def _nepers_per_db(self) -> float:
-        return self.scale.nepers_per_db if self.scale and self.scale.is_linear else 0.0
-
     def _new_slot(self) -> int:
         self.slots += 1
         return self.slots - 1
@@ -143,7 +145,7 @@ class _Writer:
     def _draw(self, **columns: Any) -> None:
         self.draw += 1
         for name, values in columns.items():
-            self.draws[name][self.draw] = values.numpy()
+            self.draws[name][self.draw] = 0 if values is None else values.numpy()
 
     def _draw_involved(self, step: Blend | BandRestyle) -> None:
         """Statistics are needed of the chosen clips and of their partners."""

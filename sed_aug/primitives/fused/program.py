@@ -27,16 +27,17 @@ class Mode(IntEnum):
     NON_NEGATIVE = 1
     # of BLEND
     UNION = 2
-    LOG_ENERGY = 3
-    AMPLITUDE_ENERGY = 4
+    INTERSECTION = 3
+    LOG_ENERGY = 4
+    AMPLITUDE_ENERGY = 5
     # of RESTYLE, and of the MEASURE of its mean and deviation
-    MOMENTS = 5
-    MOMENTS_IN_DB = 6
+    MOMENTS = 6
+    MOMENTS_IN_DB = 7
     # of MEASURE and SETTLE
-    QUIETEST = 7
-    LEAST_POSITIVE = 8
-    MEAN = 9
-    ACTIVITY = 10
+    QUIETEST = 8
+    LEAST_POSITIVE = 9
+    MEAN = 10
+    ACTIVITY = 11
 
 
 class Role(IntEnum):
@@ -49,12 +50,13 @@ class Role(IntEnum):
     SCALE = 16
     SUMMED_UP = 32  # frame labels that have clip labels
     SUMMARY = 64  # those clip labels
+    CLASS_MASKS = 128
 
 
 OP = np.dtype(
     [
         ("number", "f8"),  # the fill, eps, or nepers for each dB of a linear scale
-        ("extent", "f8"),  # a map's grid or canvas; for RESTYLE and MOMENTS, nepers for each dB
+        ("extent", "f8"),  # a map's grid or canvas, or the nepers for each dB of MOMENTS_IN_DB
         ("code", "i4"),
         ("mode", "i4"),
         ("roles", "i4"),

@@ -15,10 +15,12 @@ from sed_aug.primitives.planes import narrowed
 from sed_aug.scale import Scale
 
 MakeInterpreter = Callable[[Program, Batch], Interpreter]
+_TIMELESS = Role.CLIP_LABELS | Role.CLASS_MASKS | Role.SCALE
 _ROLES = {
     Kind.FRAME_LABELS: Role.FRAME_LABELS,
     Kind.EMBEDDINGS: Role.EMBEDDINGS,
     Kind.CLIP_LABELS: Role.CLIP_LABELS,
+    Kind.CLASS_MASKS: Role.CLASS_MASKS,
 }
 
 
@@ -32,7 +34,7 @@ def run_fused(batch: Batch, steps: Sequence[Primitive], make: MakeInterpreter) -
     def result(stream: Tensor, role: int, name: str = "") -> Tensor:
         if not touched & role:
             return stream
-        frames = 1 if role & (Role.CLIP_LABELS | Role.SCALE) else stream.shape[-1]
+        frames = 1 if role & _TIMELESS else stream.shape[-1]
         becomes_float = averaged & role and not stream.is_floating_point()
         dtype = torch.float32 if becomes_float else stream.dtype
         if stream.dtype != _kernel_type(dtype) or stream.device != device or stream.requires_grad:
@@ -57,7 +59,7 @@ def run_fused(batch: Batch, steps: Sequence[Primitive], make: MakeInterpreter) -
 def _effects(table: bytes) -> tuple[int, int, bool]:
     """The roles that these ops change, those that they average, and whether clips may grow."""
     ops = np.frombuffer(table, OP)
-    averaging = (ops["code"] == Code.BLEND) & (ops["mode"] != Mode.UNION)
+    averaging = (ops["code"] == Code.BLEND) & ~np.isin(ops["mode"], (Mode.UNION, Mode.INTERSECTION))
     touched, averaged = (np.bitwise_or.reduce(each["roles"]) for each in (ops, ops[averaging]))
     return int(touched), int(averaged), bool(ops["lengthens"].any())
 

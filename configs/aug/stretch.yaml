@@ -1,0 +1,7 @@
+# Plays each clip faster or slower at the same pitch.
+stretch:
+  _target_: sed_aug.TimeStretch
+  rate: [0.8, 1.2]
+  fill: null
+  p: 1.0
+  per: clip

@@ -1,0 +1,65 @@
+"""A front end as a step of a chain."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sed_aug.augment.base import Augmentation
+from sed_aug.batch import Batch
+from sed_aug.dice import Dice
+from sed_aug.primitives.extract import Extract
+from sed_aug.scale import Scale
+
+
+class FrontEndStep(Augmentation):
+    """Runs `front_end` on every clip, in training and in evaluation.
+
+    Args:
+        front_end: one of ours, or anything with `extract(batch)`, such as a normalisation. Or
+            any function from waveforms (B, N) to features (B, F, T) or (B, C, F, T).
+        scale: of such a function's features.
+    """
+
+    def __init__(self, front_end: Callable[..., Any], scale: Scale | str | None = None) -> None:
+        super().__init__()
+        if not callable(front_end):
+            raise TypeError(f"the front end must be callable, got {front_end!r}")
+        self.front_end = front_end
+        self.scale = None if scale is None else Scale.of(scale)
+        own_scale = getattr(front_end, "scale", None)
+        if hasattr(front_end, "extract") and self.scale not in (None, own_scale):
+            raise ValueError(f"scale is {scale!r}, but this front end has another of its own")
+
+    def draw(self, batch: Batch, dice: Dice) -> Extract:
+        return self._idle(batch)
+
+    def _idle(self, batch: Batch) -> Extract:
+        # The steps after it are drawn before it has run, so one clip shows them its shape.
+        clip = {batch.signal_name: torch.zeros_like(batch.signal[:1])}
+        scale = batch.scale if batch.scale is None or not Scale.of(batch.scale).per_clip else "db"
+        with torch.no_grad():
+            shown = self._extract(Batch(**clip, scale=scale, sample_rate=batch.sample_rate))  # type: ignore[arg-type]
+        chosen = torch.ones(batch.clips, dtype=torch.bool, device="cpu")
+        return Extract(chosen, self._extract, shown.signal.shape[1:], shown.scale)
+
+    def _extract(self, batch: Batch) -> Batch:
+        if isinstance(self.front_end, torch.nn.Module):
+            self.front_end.to(batch.signal.device)
+        if hasattr(self.front_end, "extract"):
+            return self.front_end.extract(batch)
+        if batch.waveform is None:
+            raise ValueError("the front end needs a waveform, but the batch holds features")
+        audio = (
+            batch.waveform if batch.lengths is None else batch.waveform.where(batch.valid_mask(), 0)
+        )
+        return with_features(batch, self.front_end(audio), self.scale)
+
+
+def with_features(batch: Batch, features: Tensor, scale: Scale | None) -> Batch:
+    """`batch` with features, which span the same time, in place of its waveform."""
+    if not isinstance(features, Tensor):
+        raise TypeError(f"the front end must return a tensor, got {type(features).__name__}")
+    lengths = None if batch.lengths is None else batch.valid_frames(features.shape[-1])
+    return batch.replace(waveform=None, features=features, scale=scale, lengths=lengths)

@@ -1,0 +1,86 @@
+"""Bringing a teacher's and a student's predictions onto one time axis."""
+
+import torch
+from torch import Tensor
+
+from sed_aug.batch import Batch
+from sed_aug.primitives import AxisMap, Erase, Params, Roll, Splice
+from sed_aug.primitives.axis_maps import SILENT, Axis
+from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.execute import checked_steps
+from sed_aug.primitives.extract import Extract
+from sed_aug.primitives.transfer import steps_on
+
+
+def follow(predictions: Tensor, params: Params, batch: Batch) -> Tensor:
+    """Predictions for `batch`, moved and mixed as the draw `params` does with its labels.
+
+    They are (B, K, T') at any rate, or (B, K), which only mixing changes.
+    """
+    name = "weak" if predictions.ndim == 2 else "pseudo_strong"
+    signal = {batch.signal_name: batch.signal}
+    streams = Batch(**signal, lengths=batch.lengths, **{name: predictions})  # type: ignore[arg-type]
+    for step in _steps(params, batch):
+        streams = (
+            _outlined(step, streams) if isinstance(step, Extract) else step.move_streams(streams)
+        )
+    return getattr(streams, name)
+
+
+def invert(predictions: Tensor, params: Params, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Predictions (B, K, T') for the augmented batch, put back where they lie in `batch`.
+
+    Also returns (B, T'), true for the valid frames of `batch` that the draw let through; the
+    others are 0. Mixing cannot be undone, so a mixed clip's predictions keep its partner's events.
+    """
+    signal = {batch.signal_name: batch.signal}
+    streams = Batch(**signal, lengths=batch.lengths, strong=predictions)  # type: ignore[arg-type]
+    frames = predictions.shape[-1]
+    survives = streams.valid_mask(frames)
+    places = torch.arange(frames, device=predictions.device).expand(batch.clips, -1)
+    for step in _steps(params, batch):
+        if (time := getattr(step, "time", None)) is not None:
+            axis = Axis(streams.frames, streams.valid_frames()[:, None])
+            moved = _destinations(time, axis, frames).gather(1, places.clamp(min=0))
+            places = torch.where(step.chosen[:, None], moved, places)
+        elif isinstance(step, Splice):
+            replaced = step.inside(streams, frames)
+            places = places.masked_fill(replaced.gather(1, places.clamp(min=0)), SILENT)
+        survives = survives & (places != SILENT)
+        streams = _outlined(step, streams)
+    found = predictions.take_along_dim(places.clamp(min=0)[:, None], -1)
+    return found.masked_fill(~survives[:, None], 0), survives
+
+
+def _steps(params: Params, batch: Batch) -> list[Primitive]:
+    return steps_on(batch.signal.device, checked_steps(batch, params))
+
+
+def _outlined(step: Primitive, batch: Batch) -> Batch:
+    """`batch` with the frames and lengths that it has after `step`."""
+    outline = step.outline(batch)
+    if batch.lengths is None:
+        return outline
+    return outline.updated({"lengths": step.lengths_after(batch.valid_frames(outline.frames))})
+
+
+def _destinations(time: AxisMap, axis: Axis, frames: int) -> Tensor:
+    """(B, frames): where each frame ends up, or SILENT."""
+    positions = axis.positions(frames).expand(len(axis.valid), -1)
+    sources = time.sources(axis, frames)
+    heard = (sources != SILENT) & (positions < axis.valid_at(frames))
+    # What is not heard goes to a spare last column.
+    sources, nowhere = (
+        torch.where(heard, sources, frames),
+        positions.new_full((len(heard), frames + 1), SILENT),
+    )
+    first, last = (
+        nowhere.scatter_reduce(1, sources, positions, reduce, include_self=False)[:, :-1]
+        for reduce in ("amin", "amax")
+    )
+    destinations = (first + last) // 2
+    if isinstance(time, Roll | Erase):
+        return destinations
+    # A squeezed stretch skips frames that are still in view; they go with the one before.
+    in_view = positions <= torch.where(heard, sources, SILENT).amax(1, keepdim=True)
+    return torch.where(in_view, destinations.cummax(1).values, SILENT)
