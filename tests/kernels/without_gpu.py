@@ -42,7 +42,7 @@ def compile_with_nvrtc(source, architecture="sm_90"):
         pytest.skip(f"NVRTC cannot be loaded: {error}")
 
     def text_of(get_size, get):
-        buffer = b" " * get_size(program)[1]
+        buffer = bytearray(get_size(program)[1])  # bytes of length 1 are shared by all of Python
         get(program, buffer)
         return buffer.decode().rstrip("\0")
 
