@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 from sed_aug.kernels.jit import kernel
 
 
@@ -5,3 +9,19 @@ def test_a_kernel_with_nowhere_to_cache_still_runs():
     namespace = {}
     exec("def double(x): return 2 * x", namespace)  # has no file for a cache to lie beside
     assert kernel(namespace["double"])(21) == 42
+
+
+def test_a_cached_kernel_follows_a_change_in_the_code_that_it_calls(tmp_path):
+    (tmp_path / "outer.py").write_text(
+        "from sed_aug.kernels.jit import kernel\nfrom part import value\n"
+        "@kernel\ndef run(): return value()\nprint(run())"
+    )
+    for value in "1", "22":
+        part = f"from sed_aug.kernels.jit import inner\n@inner\ndef value(): return {value}"
+        (tmp_path / "part.py").write_text(part)
+        program = f"import sys; sys.path.append({str(tmp_path)!r}); import outer"
+        root = Path(__file__).parents[2]
+        assert subprocess.check_output([sys.executable, "-c", program], cwd=root).split() == [
+            value.encode()
+        ]
+    assert list(tmp_path.rglob("*.nbi"))
