@@ -127,7 +127,8 @@ class Batch:
         frames = frames or self.frames
         if self.lengths is None:
             return torch.full((self.clips,), frames, device=self.signal.device)
-        return -(-self.lengths.to(self.signal.device, torch.long) * frames // self.frames)
+        lengths = self.lengths.to(self.signal.device, torch.long, non_blocking=self.lengths.is_cpu)
+        return -(-lengths * frames // self.frames)
 
     def valid_mask(self, frames: int | None = None) -> Tensor:
         """(B, frames), true at the valid frames of such a stream."""

@@ -8,7 +8,6 @@ from sed_aug.primitives import AxisMap, Erase, Params, Roll, Splice
 from sed_aug.primitives.axis_maps import SILENT, Axis
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.execute import checked_steps
-from sed_aug.primitives.extract import Extract
 from sed_aug.primitives.transfer import steps_on
 
 
@@ -18,12 +17,9 @@ def follow(predictions: Tensor, params: Params, batch: Batch) -> Tensor:
     They are (B, K, T') at any rate, or (B, K), which only mixing changes.
     """
     name = "weak" if predictions.ndim == 2 else "pseudo_strong"
-    signal = {batch.signal_name: batch.signal}
-    streams = Batch(**signal, lengths=batch.lengths, **{name: predictions})  # type: ignore[arg-type]
+    streams = _bare(batch).replace(**{name: predictions})
     for step in _steps(params, batch):
-        streams = (
-            _outlined(step, streams) if isinstance(step, Extract) else step.move_streams(streams)
-        )
+        streams = step.move_streams(streams)
     return getattr(streams, name)
 
 
@@ -33,9 +29,7 @@ def invert(predictions: Tensor, params: Params, batch: Batch) -> tuple[Tensor, T
     Also returns (B, T'), true for the valid frames of `batch` that the draw let through; the
     others are 0. Mixing cannot be undone, so a mixed clip's predictions keep its partner's events.
     """
-    signal = {batch.signal_name: batch.signal}
-    streams = Batch(**signal, lengths=batch.lengths, strong=predictions)  # type: ignore[arg-type]
-    frames = predictions.shape[-1]
+    streams, frames = _bare(batch).replace(strong=predictions.detach()), predictions.shape[-1]
     survives = streams.valid_mask(frames)
     places = torch.arange(frames, device=predictions.device).expand(batch.clips, -1)
     for step in _steps(params, batch):
@@ -47,7 +41,7 @@ def invert(predictions: Tensor, params: Params, batch: Batch) -> tuple[Tensor, T
             replaced = step.inside(streams, frames)
             places = places.masked_fill(replaced.gather(1, places.clamp(min=0)), SILENT)
         survives = survives & (places != SILENT)
-        streams = _outlined(step, streams)
+        streams = step.move_streams(streams)
     found = predictions.take_along_dim(places.clamp(min=0)[:, None], -1)
     return found.masked_fill(~survives[:, None], 0), survives
 
@@ -56,12 +50,10 @@ def _steps(params: Params, batch: Batch) -> list[Primitive]:
     return steps_on(batch.signal.device, checked_steps(batch, params))
 
 
-def _outlined(step: Primitive, batch: Batch) -> Batch:
-    """`batch` with the frames and lengths that it has after `step`."""
-    outline = step.outline(batch)
-    if batch.lengths is None:
-        return outline
-    return outline.updated({"lengths": step.lengths_after(batch.valid_frames(outline.frames))})
+def _bare(batch: Batch) -> Batch:
+    """Only what decides where frames go."""
+    lengths = None if batch.lengths is None else batch.valid_frames()
+    return Batch(batch.features, lengths=lengths, waveform=batch.waveform)
 
 
 def _destinations(time: AxisMap, axis: Axis, frames: int) -> Tensor:

@@ -23,17 +23,26 @@ def test_predictions_follow_a_draw_as_labels_do(name):
         torch.testing.assert_close(follow(tags, params, batch), out.extra_weak["tags"])
 
 
-def test_predictions_follow_through_a_front_end():
+@pytest.mark.parametrize("preset", ["desed", "ast", "step_audio"])
+def test_predictions_follow_through_a_front_end(preset):
     batch = Batch(
-        waveform=torch.rand(4, 8000), lengths=[8000, 3000, 5555, 900], strong=torch.rand(4, 2, 12)
+        waveform=torch.rand(40, 8000),
+        lengths=rng().integers(500, 8000, 40),
+        strong=torch.rand(40, 2, 12),
     )
-    aug = Compose(
-        [sed_aug.WaveformMixup(), sed_aug.LogMel(), sed_aug.FrameShift(), sed_aug.TimeMask()]
-    )
+    front_end = sed_aug.LogMel.preset(preset)
+    aug = Compose([sed_aug.WaveformMixup(), front_end, sed_aug.FrameShift(), sed_aug.TimeMask()])
     params = aug.sample(batch, rng())
     torch.testing.assert_close(
         follow(batch.strong, params, batch), aug.transform(batch, params).strong
     )
+
+
+def test_lengths_may_stay_on_the_cpu_and_nothing_is_read_back():
+    batch = Batch(torch.empty(2, 4, 40, device="meta"), "db", [40, 9])
+    params = Compose([sed_aug.Mixup(), sed_aug.TimeMask()]).sample(batch)
+    predictions = torch.empty(2, 3, 10, device="meta")
+    assert follow(predictions, params, batch).shape == invert(predictions, params, batch)[0].shape
 
 
 def test_shifts_and_masks_invert_exactly():

@@ -20,6 +20,8 @@ Steps = Iterable[nn.Module] | Mapping[str, nn.Module]
 class _Container(Augmentation):
     def __init__(self, augmentations: Steps, p: Chance, per: str) -> None:
         super().__init__(p, per)
+        if isinstance(augmentations, Augmentation) or not isinstance(augmentations, Iterable):
+            raise TypeError(f"augmentations must be a list or a dict, got {augmentations!r}")
         steps = augmentations.values() if isinstance(augmentations, Mapping) else augmentations
         self.augmentations = nn.ModuleList(
             check_augmentation(

@@ -1,6 +1,7 @@
 """A front end as a step of a chain."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -39,10 +40,11 @@ class FrontEndStep(Augmentation):
         # The steps after it are drawn before it has run, so one clip shows them its shape.
         clip = {batch.signal_name: torch.zeros_like(batch.signal[:1])}
         scale = batch.scale if batch.scale is None or not Scale.of(batch.scale).per_clip else "db"
-        with torch.no_grad():
+        with torch.no_grad(), evaluating(self):
             shown = self._extract(Batch(**clip, scale=scale, sample_rate=batch.sample_rate))  # type: ignore[arg-type]
+        frame_count = getattr(self.front_end, "frame_count", None)
         chosen = torch.ones(batch.clips, dtype=torch.bool, device="cpu")
-        return Extract(chosen, self._extract, shown.signal.shape[1:], shown.scale)
+        return Extract(chosen, self._extract, shown.signal.shape[1:], shown.scale, frame_count)
 
     def _extract(self, batch: Batch) -> Batch:
         if isinstance(self.front_end, torch.nn.Module):
@@ -55,6 +57,18 @@ class FrontEndStep(Augmentation):
             batch.waveform if batch.lengths is None else batch.waveform.where(batch.valid_mask(), 0)
         )
         return with_features(batch, self.front_end(audio), self.scale)
+
+
+@contextmanager
+def evaluating(module: torch.nn.Module) -> Iterator[None]:
+    """So that a call leaves no trace in running statistics, and draws no random numbers."""
+    modes = {part: part.training for part in module.modules()}
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
 
 
 def with_features(batch: Batch, features: Tensor, scale: Scale | None) -> Batch:

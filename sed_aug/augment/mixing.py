@@ -10,6 +10,8 @@ from sed_aug.batch import Batch
 from sed_aug.dice import Chance, Dice
 from sed_aug.primitives import BandRestyle, Blend, Erase, Fill, Splice, check_fill
 
+_LEAST_EPS = 1e-30  # float32 must be able to hold it
+
 
 class Mixup(Augmentation):
     """Blends each clip with another, in every stream alike.
@@ -105,7 +107,7 @@ class MixStyle(Augmentation):
     ) -> None:
         super().__init__(p, per)
         self.alpha = arguments.positive("alpha", alpha)
-        self.eps = arguments.positive("eps", eps)
+        self.eps = arguments.number("eps", eps, low=_LEAST_EPS)
 
     def draw(self, batch: Batch, dice: Dice) -> BandRestyle:
         partners, chosen = dice.partners(batch.groups)

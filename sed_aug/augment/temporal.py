@@ -7,6 +7,7 @@ from sed_aug.dice import Chance, Dice
 from sed_aug.primitives import Remap, Roll, Warp
 
 LARGEST_WARP = 0.25
+_WIDEST_SHIFT = 1000  # valid lengths; long before that, every shift is as likely as any other
 
 
 class FrameShift(Augmentation):
@@ -18,7 +19,7 @@ class FrameShift(Augmentation):
 
     def __init__(self, std: float = 0.125, *, p: Chance = 1.0, per: str = "clip") -> None:
         super().__init__(p, per)
-        self.std = arguments.number("std", std, low=0)
+        self.std = arguments.number("std", std, 0, _WIDEST_SHIFT)
 
     def draw(self, batch: Batch, dice: Dice) -> Remap:
         return Remap(dice.chosen, time=Roll(dice.normal(self.std), batch.label_frames))

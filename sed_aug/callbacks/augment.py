@@ -12,6 +12,7 @@ from sed_aug import arguments
 from sed_aug.augment import Compose, FrontEndStep
 from sed_aug.augment.base import Augmentation, check_augmentation
 from sed_aug.augment.compose import around_front_end
+from sed_aug.augment.front_end import evaluating
 from sed_aug.batch import Batch
 from sed_aug.callbacks.containers import Path
 from sed_aug.callbacks.hook import BatchCallback, Turn
@@ -95,7 +96,8 @@ class AugmentCallback(BatchCallback):
     def change_in_eval(self, batch: Any) -> Any:
         if self._front_end is None:
             return batch
-        return self._layout.with_front_end_alone(batch, self._front_end)
+        with evaluating(self._front_end):
+            return self._layout.with_front_end_alone(batch, self._front_end)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from collections import UserDict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -52,7 +53,7 @@ def replaced(container: Any, path: Path, value: Any) -> Any:
         return getattr(type(container), "_make", type(container))(found.values())
     changed: Any = copy.copy(container)
     if isinstance(container, Mapping):
-        if not hasattr(changed, "__setitem__"):
+        if not isinstance(container, dict | UserDict):  # whose copy may share its entries
             return type(changed)(found)
         changed[key] = found[key]
     else:

@@ -94,6 +94,9 @@ class Layout:
             "sample_rate": sample_rate,
         }
         self.fixed: dict[str, Any] = {name: v for name, v in fixed.items() if v is not None}
+        sizes = self.fixed.get("groups")
+        if weak_group is not None and isinstance(sizes, tuple):
+            arguments.integer("weak_group", weak_group, 0, len(sizes) - 1)
         for name in self.fixed.keys() - {"sample_rate"}:  # a batch's own rate is checked instead
             if self.given.get(name) is not None:
                 raise ValueError(f"give {name} either as {name}= or in keys, not both")
@@ -119,7 +122,10 @@ class Layout:
 
     def locate_without_signal(self, container: Any) -> dict[str, Path]:
         paths = locate(container, self.given, _FIELDS)
-        return {name: path for name, path in paths.items() if name != "waveform"}
+        paths.pop("waveform", None)
+        for name, path in [(name, paths.pop(name)) for name in _EXTRAS if name in paths]:
+            paths |= {f"{name}.{key}": (*path, key) for key in entries(read(container, path))}
+        return paths
 
     def read(self, container: Any, paths: dict[str, Path], **known: Any) -> Batch:
         values = {name: read(container, path) for name, path in paths.items()}
@@ -130,18 +136,24 @@ class Layout:
             return batch
         if batch.strong is None or batch.groups is None:
             raise ValueError("weak_group needs strong labels and groups")
-        # As clip labels, which no change of time moves or masks.
-        return batch.updated({_IN_FRAME_0: batch.strong[..., 0]})
+        # Taken out as clip labels, which no change of time moves, masks or drops.
+        first = batch.strong[..., 0]
+        in_frame_0 = torch.where(self._weak_rows(batch), first, first.new_zeros(()))
+        strong = batch.strong.clone()
+        strong[..., 0].masked_fill_(self._weak_rows(batch), 0)
+        return batch.updated({"strong": strong, _IN_FRAME_0: in_frame_0})
 
     def changed_streams(self, old: Batch, new: Batch) -> dict[str, Any]:
         before, after = ({**vars(batch), **batch.streams(*Kind)} for batch in (old, new))
         changed = {name: value for name, value in after.items() if value is not before.get(name)}
-        if self.weak_group is not None and "strong" in changed:
+        if self.weak_group is not None and changed.keys() & {"strong", _IN_FRAME_0}:
             strong, weak = after["strong"], after[_IN_FRAME_0]
-            rows = torch.from_numpy(old.in_groups([self.weak_group]))[:, None, None]
-            kept = pad(weak[..., None], (0, strong.shape[-1] - 1))
-            changed["strong"] = torch.where(rows.to(strong.device, non_blocking=True), kept, strong)
+            changed["strong"] = strong.maximum(pad(weak[..., None], (0, strong.shape[-1] - 1)))
         return changed
+
+    def _weak_rows(self, batch: Batch) -> Tensor:
+        rows = torch.from_numpy(batch.in_groups([self.weak_group or 0]))
+        return rows[:, None].to(batch.signal.device, non_blocking=True)
 
     def write(self, container: Any, paths: dict[str, Path], old: Batch, new: Batch) -> Any:
         """`container` with those entries replaced that differ between `old` and `new`."""
@@ -171,12 +183,12 @@ class Layout:
         self, container: Any, paths: dict[str, Path], batch: Batch, steps: Sequence[Primitive]
     ) -> None:
         """Where labels should move, none are known, and some other entry looks like them."""
-        kinds = Kind.FRAME_LABELS, Kind.CLIP_LABELS
-        declared = any(name in self.given for kind in kinds for name in kind.value)
-        if declared or batch.streams(*kinds) or not any(step.moves_labels for step in steps):
+        if self._knows(batch, Kind.FRAME_LABELS) or not any(step.moves_labels for step in steps):
             return
         parent = paths.get(batch.signal_name, ())[:-1]
-        least_dimensions = 2 if batch.signal_name in paths else 3  # else the waveform is among them
+        # Entries of two dimensions may be weak labels, unless those are known or one is the audio.
+        may_be_weak = batch.signal_name in paths and not self._knows(batch, Kind.CLIP_LABELS)
+        least_dimensions = 2 if may_be_weak else 3
         candidates = [
             key
             for key, value in entries(read(container, parent)).items()
@@ -191,6 +203,9 @@ class Layout:
                 "'weak'; otherwise keys={'strong': None}.",
                 stacklevel=1,
             )
+
+    def _knows(self, batch: Batch, kind: Kind) -> bool:
+        return bool(batch.streams(kind)) or any(name in self.given for name in kind.value)
 
 
 def _with_features(container: Any, path: Path, batch: Batch) -> Any:

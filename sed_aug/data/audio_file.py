@@ -19,11 +19,11 @@ class AudioFile:
     def checked(cls, path: Path, decode: bool = True) -> AudioFile:
         """Reads the header and, with `decode`, every sample, so that a bad file fails now."""
         info = audio_info(path)
-        if not info.samples:
+        # The header of a file that was cut short can promise more than there is.
+        samples = len(load_audio(path, target_rate=None)) if decode else info.samples
+        if not samples:
             raise ValueError(f"{path} holds no samples")
-        if decode:
-            load_audio(path, target_rate=None)
-        return cls(path, info.duration)
+        return cls(path, samples / info.sample_rate)
 
     def load(self, sample_rate: int) -> Tensor:
         return load_audio(self.path, sample_rate)

@@ -70,7 +70,7 @@ class SEDDataModule(LightningDataModule):
         self.batch_size = arguments.integer("batch_size", batch_size, low=1)
         self.num_workers = arguments.integer("num_workers", num_workers, low=0)
         self.features_on = arguments.choice("features_on", features_on, ("workers", "device"))
-        self.keep_in_memory = keep_in_memory
+        self.keep_in_memory = arguments.flag("keep_in_memory", keep_in_memory)
         self.train_waveforms = train_waveforms
         self._labeller = Labeller(self.classes, self.label_pool, self.label_seconds, keep_gaps)
         self.measured = self.front_end.measure(self._training_audio())

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from sed_aug import arguments
 from sed_aug.events import Event, merge_overlaps
 
 
@@ -18,7 +19,7 @@ class Labeller:
         self.rows = {name: row for row, name in enumerate(classes)}
         self.pool = pool
         self.frame_seconds = frame_seconds
-        self.keep_gaps = keep_gaps
+        self.keep_gaps = arguments.flag("keep_gaps", keep_gaps)
 
     def weak(self, events: Sequence[Event]) -> Tensor:
         labels = torch.zeros(len(self.rows))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sed_aug import arguments
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import SPLITS, Clip, Corpus, raise_problems
 from sed_aug.data.tables import read_table
@@ -31,6 +32,7 @@ def labelled_recordings(
         classes: in label order. By default those of the first table, sorted.
         decode: check every sample of every file now, and not only its header.
     """
+    root, decode = str(root), arguments.flag("decode", decode)  # Hydra reads 2024 as a number
     names = dict(zip(SPLITS, (train, val, test), strict=True))
     paths = {split: Path(root, name) for split, name in names.items() if name is not None}
     if not paths:
@@ -85,7 +87,7 @@ def _clips(
     events: dict[str, list[Event]] = {}
     known = set(classes)
     for name, onset, offset, label, line in table.itertuples(index=False):
-        place = f"{path}, line {line}"
+        place, name = f"{path}, line {line}", Path(name).as_posix()
         if name not in files:
             try:
                 files[name], events[name] = AudioFile.checked(folder / name, decode), []
@@ -102,6 +104,9 @@ def _clips(
         elif onset >= file.duration:
             problems.append(f"{place}: the onset {onset} is past {name}'s {file.duration:.3f} s")
         else:
+            if offset > 2 * file.duration:
+                message = f"{place}: the offset {offset} is far past {name}'s {file.duration:.3f} s"
+                warnings.warn(f"{message}; are the times in seconds?", stacklevel=3)
             events[name].append(Event(onset, min(offset, file.duration), label))
     return [Clip(name, file, tuple(events[name])) for name, file in files.items() if file]
 

@@ -1,6 +1,7 @@
 """Scenes from folders of isolated events and backgrounds."""
 
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from sed_aug.features import audio_info, load_audio
 from sed_aug.features.folders import audio_files, visible
 
 _TRIM_FRAME, _TRIM_HOP = 512, 128
+_ANY_RATE = 16000
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
             Otherwise the whole file counts as the event.
         mixing: the arguments of `SceneMixer`.
     """
-    mixer = SceneMixer(**mixing)
+    mixer, root = SceneMixer(**mixing), str(root)  # Hydra reads 2024 as a number
     trim_db = None if trim_db is None else arguments.positive("trim_db", trim_db)
     problems: list[str] = []
     sounds: dict[str, Sounds] = {}
@@ -54,6 +56,12 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
         ]
         problems += [f"{path} is in no class's folder" for path in audio_files(parent, "*")]
         events = {folder.name: _sounds_in(folder, trim_db, problems) for folder in folders}
+        problems += [
+            f"{sound.path} is silent for all of a scene's {mixer.duration} s: set trim_db"
+            for sound in chain(*events.values())
+            if sound.duration > mixer.duration
+            and not sound.part(0, mixer.duration, _ANY_RATE).any()
+        ]
         sounds[split] = Sounds(events, _sounds_in(Path(root, "backgrounds", split), None, problems))
     raise_problems(problems)
     return mixer.corpus(classes, sounds)

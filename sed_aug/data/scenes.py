@@ -12,7 +12,7 @@ from sed_aug import arguments
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.events import Event
 
-_SILENT_RMS = 1e-5  # a stretch of digital silence has no level to set an SNR against
+_SILENT_RMS = 1e-5  # keeps a silent sound from dividing by zero
 
 
 class Sound(Protocol):
@@ -50,7 +50,11 @@ class Scene:
         samples = round(self.duration * sample_rate)
         background = self.background.part(self.background_start, self.duration, sample_rate)
         scene = background[torch.arange(samples) % len(background)]
-        level = _rms(scene)
+        # A stretch of digital silence has no level of its own.
+        heard = (
+            scene if scene.any() else self.background.part(0, self.background.duration, sample_rate)
+        )
+        level = _rms(heard)
         for sound, event, snr_db in self.placements:
             first = round(event.onset * sample_rate)
             signal = sound.part(0.0, event.offset - event.onset, sample_rate)[: samples - first]

@@ -76,6 +76,8 @@ def _rows(
     line = skip + 1
     try:
         for cells in reader:
+            if strict and skip + reader.line_num > line:
+                raise csv.Error("a value runs on into the next line")
             cells = [cell.strip() for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()

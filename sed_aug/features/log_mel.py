@@ -100,7 +100,7 @@ class LogMel(FrontEnd):
         self.padding = arguments.integer("padding", padding, low=0)
         self.framing = arguments.choice("framing", framing, ("centred", "kaldi"))
         self.preemphasis = arguments.number("preemphasis", preemphasis, 0, 1)
-        self.drop_last_frame = bool(drop_last_frame)
+        self.drop_last_frame = arguments.flag("drop_last_frame", drop_last_frame)
         self.backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
         if self.backend == "numba" and factorise(self.n_fft) is None:
             raise ValueError(

@@ -1,8 +1,4 @@
-"""The CPU kernels: pieces of clips go from samples to features, a few frames at a time.
-
-numba renews its disk cache only when this file changes. After editing the code that it takes from
-other files, delete the `.nbi` files in `__pycache__`.
-"""
+"""The CPU kernels: pieces of clips go from samples to features, a few frames at a time."""
 
 from typing import Any
 

@@ -131,7 +131,7 @@ class Window(AxisMap):
 
     def bounds(self, axis: Axis) -> tuple[Tensor, Tensor]:
         """(B, 1) twice: the window's first position in the signal, and its size."""
-        canvas = (axis.valid * self.canvas).long().maximum(axis.valid)
+        canvas = (axis.valid.float() * self.canvas).long().maximum(axis.valid)
         width = (self.width[:, None] * axis.valid).long().minimum(canvas).clamp(min=1)
         return _placed(self.place, room=canvas - width) - (canvas - axis.valid) // 2, width
 
@@ -184,8 +184,8 @@ class Warp(AxisMap):
         return False
 
     def sources(self, axis: Axis, size: int) -> Tensor:
-        valid = axis.valid * (size / axis.size)
-        onsets = axis.positions(size)
+        valid = axis.valid.float() * (size / axis.size)
+        onsets = axis.positions(size).float()
         sources = self._times((onsets + (onsets + 1).minimum(valid)) / 2, valid).long()
         return sources.minimum(axis.valid_at(size) - 1).clamp(min=0)
 

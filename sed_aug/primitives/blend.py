@@ -45,7 +45,7 @@ class Blend(Primitive):
         if self.energy:
             batch.require_features("Blending energies")
             batch.require_decibels("Blending energies")
-        if self.needs_fill(batch):
+        if batch.lengths is not None and not self._has_fill(batch) and _are_uneven(batch.lengths):
             silence_scale(batch, self.fill)
 
     def run(self, batch: Batch) -> Batch:
@@ -61,12 +61,14 @@ class Blend(Primitive):
         )
 
     def needs_fill(self, batch: Batch) -> bool:
-        if batch.lengths is None:
+        """For a batch that has passed `check`, which leaves no fill only to equal lengths."""
+        if batch.lengths is None or not self._has_fill(batch):
             return False
-        fill_is_known = batch.features is None or batch.scale is not None or self.fill is not None
-        if fill_is_known and not batch.lengths.is_cpu:
-            return True  # Finding out would stall the device.
-        return bool((batch.lengths != batch.lengths[0]).any())
+        # Finding out on a GPU would stall it.
+        return not batch.lengths.is_cpu or _are_uneven(batch.lengths)
+
+    def _has_fill(self, batch: Batch) -> bool:
+        return batch.features is None or batch.scale is not None or self.fill is not None
 
     def lengths_after(self, lengths: Tensor) -> Tensor:
         return torch.where(
@@ -122,3 +124,7 @@ class Blend(Primitive):
         log_power = scale.to_db(planes) * NEPERS_PER_DB
         own, other = log_power + weights.log(), log_power[self.partners] + (-weights).log1p()
         return scale.from_db(torch.logaddexp(own, other) / NEPERS_PER_DB)
+
+
+def _are_uneven(lengths: Tensor) -> bool:
+    return bool((lengths != lengths[0]).any())

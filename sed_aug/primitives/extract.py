@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from sed_aug.batch import Batch
 from sed_aug.primitives.base import Primitive
@@ -17,6 +18,7 @@ class Extract(Primitive):
     front_end: Callable[[Batch], Batch]
     shape: torch.Size
     scale: Scale | str | None
+    frame_count: Callable[[Tensor], Tensor] | None = None  # from samples, if not in proportion
 
     def check(self, batch: Batch) -> None:
         """The front end does its own checks."""
@@ -27,6 +29,13 @@ class Extract(Primitive):
         if isinstance(scale, Scale):
             scale = scale.map_tensors(lambda values: values.expand(batch.clips))
         return batch.updated({"waveform": None, "features": features, "scale": scale})
+
+    def move_streams(self, batch: Batch) -> Batch:
+        outline = self.outline(batch)
+        if self.frame_count is None:
+            return outline.updated({"lengths": batch.valid_frames(outline.frames)})
+        lengths = self.frame_count(batch.valid_frames()).clamp(max=outline.frames)
+        return outline.updated({"lengths": lengths})
 
     def run(self, batch: Batch) -> Batch:
         return self.front_end(batch)

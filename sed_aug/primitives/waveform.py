@@ -57,6 +57,9 @@ class Resample(Primitive):
         ends = batch.valid_frames() / self.time.width
         ended = torch.arange(batch.frames, device=samples.device) >= ends.ceil().long()[:, None]
         batch = with_signal(batch, self.chosen, samples.masked_fill(ended, 0))
+        return self.move_streams(batch)
+
+    def move_streams(self, batch: Batch) -> Batch:
         return Remap(self.chosen, time=self.time).move_streams(batch)
 
 

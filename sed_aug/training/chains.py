@@ -1,5 +1,7 @@
 """Teaches Hydra that `aug=a+b` means the files `aug/a.yaml` and `aug/b.yaml`, in that order."""
 
+import re
+
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
 from hydra.core.plugins import Plugins
@@ -51,3 +53,13 @@ def register_chains() -> None:
     """Call before Hydra composes a config."""
     Plugins.instance().register(ChainSource)
     Plugins.instance().register(ChainSearchPath)
+
+
+def for_swept_chains(arguments: list[str]) -> list[str]:
+    """Lets `aug.NAME.key=` stand beside a sweep over chains, some of which have that step.
+
+    Hydra first composes the config without the sweep, where it would find no such key.
+    """
+    chains = next((each[4:] for each in arguments if each.startswith("aug=") and "," in each), "")
+    prefixes = tuple(f"aug.{name}." for name in re.findall(r"\w+", chains))
+    return [f"++{each}" if each.startswith(prefixes) else each for each in arguments]

@@ -43,6 +43,10 @@ class CRNN(nn.Module):
                 "channels, time_pools and band_pools must be equally long, "
                 f"got {len(channels)}, {len(time_pools)} and {len(band_pools)}"
             )
+        sizes = {"channels": channels, "time_pools": time_pools, "band_pools": band_pools}
+        for name, values in sizes.items():
+            for value in values:
+                arguments.integer(name, value, low=1)
         self.time_pool = math.prod(time_pools)
         self.input_norm = nn.BatchNorm2d(1)
         self.blocks = nn.ModuleList(

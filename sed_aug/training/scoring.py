@@ -37,6 +37,11 @@ class Scorer:
         self._scores: dict[str, np.ndarray] = {}
 
     def add(self, clip_ids: Sequence[str], scores: Tensor, valid_frames: Tensor) -> None:
+        if scores.isnan().any():
+            raise FloatingPointError(
+                "the model's scores are NaN: training has diverged. Try a lower optim.lr, "
+                "or a higher trainer.precision"
+            )
         rows = zip(clip_ids, scores.float().cpu().numpy(), valid_frames.tolist(), strict=True)
         for clip_id, clip_scores, frames in rows:
             valid = clip_scores[:, : max(frames, 1)]

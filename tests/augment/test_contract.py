@@ -285,6 +285,18 @@ def test_gradients_reach_the_valid_features(make):
         assert not gradient[~valid(batch, gradient)].any()
 
 
+def test_torchs_default_dtype_changes_nothing(make):
+    features = torch.from_numpy(rng().random((4, 5, 999), np.float32))
+    batch = suited(Batch(features, "db", [999, 777, 300, 1], strong=features[:, :2]), make())
+    expected = make()(batch, rng())
+    torch.set_default_dtype(torch.bfloat16)  # as Lightning does in a step under bf16-true
+    try:
+        out = make()(batch, rng())
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert_same(out, expected)
+
+
 @pytest.mark.parametrize("name", SINGLES)
 def test_half_precision_is_computed_in_float32(name):
     batch = suited(

@@ -135,7 +135,7 @@ def test_mixstyle_keeps_masked_linear_frames_silent():
     [
         (lambda: Mixup(alpha=0), "alpha must be above 0, got 0"),
         (lambda: Mixup(labels="both"), "labels must be one of 'soft', 'hard', got 'both'"),
-        (lambda: MixStyle(eps=0), "eps must be above 0"),
+        (lambda: MixStyle(eps=0), "eps must be at least 1e-30"),
         (lambda: MixStyle()(Batch(waveform=torch.zeros(2, 9))), "MixStyle needs features"),
         (lambda: Mixup(blend="energies")(Batch(torch.ones(2, 2, 2), "pcen")), "needs decibels"),
     ],

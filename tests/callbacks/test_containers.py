@@ -123,6 +123,8 @@ def test_labels_that_would_be_left_behind_get_a_warning():
     batch = dict(zip(("features", "target"), ramps(), strict=True))
     with pytest.warns(UserWarning, match=r"keys=\{'strong': 'target'\}"):
         received([FrameShiftCallback()], batch)
+    with pytest.warns(UserWarning, match="'target'"):
+        received([FrameShiftCallback()], batch | {"weak": torch.ones(4, 1)})
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*knows of no labels")
         received(

@@ -1,6 +1,7 @@
 """The batches and steps of published trainers, left as they are."""
 
 import copy
+import pickle
 import re
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import lightning.pytorch
 import pytest
 import pytorch_lightning
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import sed_aug
 from sed_aug import Batch, Compose, FrameShift, Gain, LogMel, Mixup, TimeMask
@@ -150,6 +152,103 @@ def test_a_waveform_by_that_name_becomes_features_in_every_stage_on_request(cont
             torch.testing.assert_close(seen.features[..., :11], features[..., :11] + db)
             assert torch.equal(seen.lengths, lengths)
     assert "batch_to_device" not in vars(fitter.strategy)
+
+
+class Stepper(Recorder):
+    """Runs `step(self, batch)` as its training step, and records the result."""
+
+    def __init__(self, mel, step):
+        super().__init__()
+        self.mel, self.step = mel, step
+
+    def training_step(self, batch, batch_idx):
+        result = self.step(self, batch)
+        self.seen["train"].append(result)
+        return result if isinstance(result, torch.Tensor) else self.weight.square()
+
+
+def stepped(callback, mel, step, batch, count=2):
+    torch.manual_seed(0)
+    module = Stepper(mel, step)
+    trainer([callback]).fit(module, loader(batch, count))
+    return module.seen["train"]
+
+
+def test_a_copy_made_during_a_step_is_not_augmented():
+    audio = events(4, 1, 156)[0]
+
+    def step(module, batch):
+        copies = copy.deepcopy(module.mel), pickle.loads(pickle.dumps(module.mel))
+        return [module.mel(batch[0]), *(each(batch[0]) for each in copies)]
+
+    for student, *copies in stepped(
+        GainCallback((6, 6), after="mel", scale="db"), Mel(626), step, [audio]
+    ):
+        torch.testing.assert_close(copies, [Mel(626)(audio)] * 2)
+        torch.testing.assert_close(student, copies[0] + 6)
+
+
+def test_a_second_call_reads_no_padding_after_a_mix_has_lengthened_the_clips():
+    batch = Batch(waveform=torch.rand(2, 3200), lengths=[3200, 800], extra_weak={"a": torch.eye(2)})
+    batch.waveform[1, 800:] = torch.nan
+
+    def step(module, batch):
+        return (
+            module.mel(batch.waveform, batch.lengths),
+            module.mel(batch.waveform, lengths=batch.lengths),
+            batch,
+        )
+
+    for student, teacher, seen in stepped(
+        MixupCallback(2, 2, after="mel"), LogMel.preset("whisper"), step, batch
+    ):
+        torch.testing.assert_close(student, teacher)
+        assert seen.extra_weak["a"].all()
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpointed_submodule_has_the_gradients_of_a_plain_one(reentrant):
+    def weights(call):
+        torch.manual_seed(0)
+        mel, audio = torch.nn.Conv1d(1, 4, 3), torch.rand(4, 1, 50)
+
+        def step(module, batch):
+            return (call(module.mel, batch[0].requires_grad_()) * torch.arange(48)).mean()
+
+        stepped(FrameShiftCallback(after="mel", keys={"strong": None}), mel, step, [audio])
+        return mel.weight
+
+    checkpointed = weights(lambda mel, audio: checkpoint(mel, audio, use_reentrant=reentrant))
+    torch.testing.assert_close(checkpointed, weights(lambda mel, audio: mel(audio)))
+
+
+def test_weak_rows_lose_neither_their_weak_labels_nor_their_other_frames():
+    batch = {
+        "features": torch.ones(2, 2, 8),
+        "strong": torch.tensor([[[1, 0, 0, 1]]] * 2),
+        "weak": torch.ones(2, 1),
+    }
+    options = {"scale": "power", "groups": (1, 1), "weak_group": 1}
+    unchosen = sed_aug.OnRows(TimeMask((1, 1)), rows=[0])
+    assert received([AugmentCallback(unchosen, **options)], batch)[0]["strong"][1].tolist() == [
+        [1, 0, 0, 1]
+    ]
+    batch["strong"][1, 0, 3] = 0
+    seen = received([AugmentCallback(TimeMask((1, 1)), **options)], batch)[0]
+    assert seen["strong"][:, 0].tolist() == [[0, 0, 0, 0], [1, 0, 0, 0]]
+    assert seen["weak"].tolist() == [[0], [1]]
+    with pytest.raises(ValueError, match="weak_group must be at most 1, got 2"):
+        FrameShiftCallback(groups=(1, 1), weak_group=2)
+
+
+def test_a_front_ends_statistics_see_only_training_batches():
+    norm = torch.nn.BatchNorm1d(16)
+    callback = GainCallback(
+        frontend=torch.nn.Sequential(Mel(10), norm), scale="db", frontend_in_eval=True
+    )
+    audio = torch.rand(2, 100)
+    trainer([callback]).fit(Recorder(), loader(audio), loader(audio))
+    assert norm.num_batches_tracked == 3
 
 
 def test_a_schedule_follows_the_trainers_epoch():

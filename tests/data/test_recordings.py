@@ -70,6 +70,24 @@ def test_an_event_with_no_length_is_left_out_with_a_warning(root):
         assert labelled_recordings(root).splits["test"][0].events == ()
 
 
+def test_a_file_that_was_cut_short_is_as_long_as_what_is_left(root):
+    write_tone(root / "whole.mp3", 10)
+    whole = (root / "whole.mp3").read_bytes()
+    (root / "audio/cut.mp3").write_bytes(whole[: len(whole) // 3])
+    write_table(root / "test.tsv", ("cut.mp3", 8, 9, "dog"))
+    with pytest.raises(ValueError, match=r"past cut\.mp3's [23]\."):
+        labelled_recordings(root)
+
+
+def test_two_spellings_of_a_path_are_one_clip_and_milliseconds_get_a_warning(root):
+    write_table(root / "test.tsv", ("a.wav", 0, 1, "dog"), ("./a.wav", 0, 500, "cat"))
+    with pytest.warns(UserWarning, match="line 3: .* are the times in seconds"):
+        [clip] = labelled_recordings(root).splits["test"]
+    assert len(clip.events) == 2
+    with pytest.raises(TypeError, match="decode must be true or false, got 'no'"):
+        labelled_recordings(root, decode="no")
+
+
 def test_the_finch_recordings(real_data):
     corpus = labelled_recordings(real_data / "finch")
     clips = [clip for split in corpus.splits.values() for clip in split]

@@ -56,6 +56,12 @@ def test_each_split_uses_its_own_sounds_and_long_events_are_cut(root):
     assert len(splits["test"][0].audio.load(32000)) == 64000
 
 
+def test_a_silent_stretch_of_background_has_the_level_of_the_whole(root):
+    write_tone(root / "backgrounds/train/1.flac", 1, hertz=BACKGROUND_HERTZ, margin=49.5)
+    clip = folder_scenes(root, snr_db=(0, 0), events_per_scene=(1, 1), **SCENES).splits["train"][0]
+    assert clip.audio.load(16000).abs().max() == pytest.approx(0.01, rel=0.1)
+
+
 def test_silence_around_events_can_be_trimmed(root):
     pytest.importorskip("librosa")
     for name, hertz in TONES.items():
@@ -72,6 +78,7 @@ def test_silence_around_events_can_be_trimmed(root):
         (lambda root: (root / "events/test/low/2.wav").write_text("x"), r"cannot read .*2\.wav"),
         (lambda root: (root / "events/test/low/2.m4a").write_text("x"), r"cannot read .*2\.m4a"),
         (lambda root: write_tone(root / "events/test/low/2.wav", 1, amplitude=0), "is silent"),
+        (lambda root: write_tone(root / "events/test/low/2.wav", 1, margin=3), "set trim_db"),
         (lambda root: write_tone(root / "events/test/owl/1.wav", 1), "owl is an unknown class"),
         (lambda root: write_tone(root / "events/test/1.wav", 1), "in no class's folder"),
         (lambda root: (root / "events/train/owl").mkdir(), "owl holds no audio file"),

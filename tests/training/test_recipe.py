@@ -62,11 +62,20 @@ def test_a_run_learns_and_fills_its_folder(tmp_path):
 
 
 def test_a_sweep_repeats_under_one_seed_and_differs_by_chain(tmp_path):
-    run(tmp_path, "--multirun", "aug=none,shift+mixup,none+shift+mixup", *TINY, "hydra.sweep.dir=.")
+    run(
+        tmp_path,
+        "--multirun",
+        "aug=none,shift+mixup,none+shift+mixup",
+        "aug.mixup.alpha=0.4",
+        *TINY,
+        "hydra.sweep.dir=.",
+    )
     plain, first, again = (
         checkpoint(tmp_path / job)["state_dict"]["network.frame_head.weight"] for job in "012"
     )
     assert torch.equal(first, again)
+    chains = [checkpoint(tmp_path / job)["sed_aug"]["settings"]["aug"] for job in "01"]
+    assert (chains[0], chains[1]["mixup"]["alpha"]) == ({}, 0.4)
     assert not torch.equal(first, plain)
 
 
@@ -87,11 +96,13 @@ def test_every_chain_file_trains_with_the_front_end_between_its_steps(tmp_path):
     assert all(weights.isfinite().all() for weights in checkpoint(tmp_path)["state_dict"].values())
 
 
-def test_two_ranks_share_one_folder(tmp_path):
-    ranks = "trainer.devices=2", "trainer.strategy=ddp", "trainer.accelerator=cpu"
+@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
+def test_two_ranks_share_one_folder(tmp_path, strategy):
+    ranks = "trainer.devices=2", f"trainer.strategy={strategy}", "trainer.accelerator=cpu"
     output = run(tmp_path, "aug=shift+mixup", *TINY, *ranks, "data.features_on=device")
     [folder] = tmp_path.glob("outputs/*/*")
     assert set(METRICS) <= set(json.loads((folder / "metrics.json").read_text()))
+    assert "train/loss" in (folder / "logs/metrics.csv").read_text()
     assert output.count("PSDS1") == 1
 
 
@@ -105,10 +116,13 @@ def test_help_lists_the_names(tmp_path):
         (["aug=mixpu"], "aug has no 'mixpu'. Did you mean 'mixup'?"),
         (["--multirun", "aug=none,mixup+FiltAugment"], "Did you mean 'filtaug'?"),
         (["experiment=ofice"], "Did you mean 'office'?"),
-        (["+vision=bokeh"], "no use for vision"),
+        (["+epochs=3"], "no use for epochs"),
+        (["aug=filtaug+speed"], "steps on the waveform go before the front end"),
+        (["trainer.check_val_every_n_epoch=7"], "no multiple of"),
+        ([*TINY, "+trainer.limit_train_batches=0.1"], "limit_train_batches"),
         (["experiment=office"], "data.root has no value"),
         (["experiment=birdsong", "data.root=nowhere"], "nowhere/train.tsv"),
-        (["aug=mixup", "aug.mixup.alpha=-1"], "alpha must be above 0, got -1"),
+        (["aug=mixup", "aug.mixup.alpha=-1"], "alpha must be above 0, got -1\n(in aug.mixup)"),
         (["--multirun", "trainer.devices=2", "trainer.accelerator=cpu"], "ddp_spawn"),
     ],
 )

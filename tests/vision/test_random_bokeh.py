@@ -73,7 +73,7 @@ def test_a_missing_map_is_an_error_unless_declared():
 
 def test_the_config_builds_the_callback_with_its_defaults():
     hydra, omegaconf = pytest.importorskip("hydra"), pytest.importorskip("omegaconf")
-    config = omegaconf.OmegaConf.load(Path(__file__).parents[2] / "configs/vision/bokeh.yaml")
+    config = omegaconf.OmegaConf.load(Path(__file__).parents[2] / "configs/bokeh.yaml")
     assert repr(hydra.utils.instantiate(config).augmentation) == repr(RandomBokeh())
     callback = hydra.utils.instantiate(config, radius=2)
     first, second, _ = received([callback], {"images": IMAGES, "depth": DEPTH})
