@@ -5,3 +5,9 @@ defaults:
 
 data:
   keep_in_memory: true
+
+trainer:
+  max_epochs: 65
+
+scoring:
+  median_seconds: 0.6
