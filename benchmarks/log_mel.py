@@ -141,16 +141,14 @@ def compare_with_peers(
 
 
 def measure_growth(work: str, options: Options) -> None:
-    """A plain copy grows more than tenfold too when it outgrows the cache, and is allowed for."""
     front = LogMel(**options)
     base, large = noise(CLIPS, SAMPLES), noise(10 * CLIPS, SAMPLES)
     for name, waveforms in ("batch", large), ("length", large.view(CLIPS, -1)):
         sides = {"ours": partial(front, base), "ours x10": partial(front, waveforms)}
         sides |= {"copy": base.clone, "copy x10": waveforms.clone}
         ours, ours_large, copy, copy_large = median_seconds(sides, rounds=5).values()
-        limit = round(12 * max(1, copy_large / copy / 10), 1)
         report(f"{work}: ten times the {name}, a copy", copy_large / copy, "x")
-        report(f"{work}: ten times the {name}", ours_large / ours, "x", at_most=limit)
+        report(f"{work}: ten times the {name}", ours_large / ours, "x", at_most=12)
 
 
 def measure_threads(work: str, options: Options) -> None:

@@ -22,6 +22,7 @@ from sed_aug.primitives.fused.cpu_ops import ROW, Group
 from sed_aug.primitives.fused.program import Code, Mode
 
 _PAST_THE_CACHES = 8 << 20  # bytes of a stream, from which on writing it to cache is a waste
+_LONG_ROW = 16 << 10  # bytes, along which the processor fetches ahead by itself
 
 
 @kernel
@@ -55,6 +56,7 @@ def run_pass(
     streams_out = is_large and to_source != 0 and last_writing >= 0
     # While the ops work in cache, each phase has memory fetch a share of the next group.
     fetches = is_large and last_writing >= 0 and (across_clips or len(phases) > 1)
+    fetches &= row_bytes < _LONG_ROW
     share = -(-pitch // LINE // len(phases)) * LINE if fetches else 0
     ahead = to_source + (rows * row_bytes if fetches and not across_clips else row_bytes)
 
