@@ -81,17 +81,17 @@ class SpecAugment(Augmentation):
         self.fill = check_fill(fill)
 
     def draw(self, batch: Batch, dice: Dice) -> Chain:
-        steps, grid = [draw_warp(dice, self.max_warp)] if self.max_warp else [], batch.label_frames
-        for at in range(max(self.time_masks, self.freq_masks)):
-            time = _span(dice, self.time_ratio, grid) if at < self.time_masks else None
-            bands = (
-                _span(dice.spectral(), self.freq_ratio, batch.bands)
-                if at < self.freq_masks
-                else None
-            )
-            steps.append(Remap(dice.chosen, time, bands, self.fill))
-        return Chain(steps)
+        warp = [draw_warp(dice, self.max_warp)] if self.max_warp else []
+        time = _span(dice, self.time_ratio, batch.label_frames, self.time_masks)
+        bands = _span(dice.spectral(), self.freq_ratio, batch.bands, self.freq_masks)
+        masks = Remap(
+            dice.chosen,
+            time if self.time_masks else None,
+            bands if self.freq_masks else None,
+            self.fill,
+        )
+        return Chain([*warp, masks] if self.time_masks or self.freq_masks else warp)
 
 
-def _span(dice: Dice, ratio: tuple[float, float], grid: int) -> Erase:
-    return Erase(dice.uniform(*ratio), dice.uniform(), grid)
+def _span(dice: Dice, ratio: tuple[float, float], grid: int, *count: int) -> Erase:
+    return Erase(dice.uniform(*ratio, *count), dice.uniform(0, 1, *count), grid)

@@ -83,7 +83,8 @@ class Roll(AxisMap):
 class Erase(AxisMap):
     """Silence over `width` (B,) of the valid length, in whole steps of 1 / `grid`.
 
-    `place` (B,) runs from 0, at the start, to 1, where the span ends with the clip.
+    `place` (B,) runs from 0, at the start, to 1, where the span ends with the clip. With both
+    of shape (B, n), there are n spans.
     """
 
     width: Tensor
@@ -97,11 +98,12 @@ class Erase(AxisMap):
     def sources(self, axis: Axis, size: int) -> Tensor:
         start, end = self.span(axis, size)
         positions = axis.positions(size)
-        return torch.where((positions >= start) & (positions < end), SILENT, positions)
+        inside = (positions >= start[..., None]) & (positions < end[..., None])
+        return torch.where(inside.any(1), SILENT, positions)
 
     def span(self, axis: Axis, size: int) -> tuple[Tensor, Tensor]:
-        """(B, 1) twice: the first silent position in a stream of that size, and the next heard."""
-        steps, share = axis.valid_at(self.grid), self.width[:, None]
+        """(B, n) twice: the first silent position in a stream of that size, and the next heard."""
+        steps, share = axis.valid_at(self.grid), self.width.reshape(len(self.width), -1)
         # A short span must not round to nothing, unless one step is the whole clip.
         width = (share * steps).round().long().maximum(((share > 0) & (steps > 1)).long())
         first = _placed(self.place, room=steps - width)
@@ -208,7 +210,7 @@ def _nearest(numerator: Tensor, denominator: int) -> Tensor:
 
 def _placed(place: Tensor, room: Tensor) -> Tensor:
     """One of 0 ... `room`, each equally likely for a uniform `place`."""
-    return (place[:, None] * (room + 1)).long().minimum(room)
+    return (place.reshape(len(place), -1) * (room + 1)).long().minimum(room)
 
 
 def _cubic(distance: Tensor, near: bool) -> Tensor:

@@ -62,7 +62,10 @@ def roll_or_erase(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None
     if row.target != row.source:
         rows.copy(out, values, here.valid)
     silence = _fill(op, stream.levels, row.clip, out)
-    rows.fill(advanced(out, here.first), silence, here.second - here.first)
+    if not op.across_bands:
+        rows.fill(advanced(out, here.first), silence, here.second - here.first)
+    elif here.first <= row.number % stream.bands < here.second:
+        rows.fill(out, silence, here.valid)
 
 
 @inner
@@ -90,14 +93,14 @@ def time_window(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
 
 @inner
 def band_map(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
-    """In a group of one clip's rows."""
+    """A roll or a window, in a group of one clip's rows."""
     silent, band = group.window, row.number % stream.bands
     out, plane = pointer(row.target, silent), group.rows[row.number - band :][: stream.bands]
     if row.number == 0:
         rows.fill(silent, _fill(op, stream.levels, row.clip, out), here.valid)
     if op.code == Code.ROLL:
         rows.copy(out, pointer(plane[(band - here.first) % stream.bands].settled, out), here.valid)
-    elif op.code == Code.WINDOW:
+    else:
         w = group.weights
         below = cubic_taps(band, here.second, stream.bands, w)
         taps = (
@@ -107,10 +110,6 @@ def band_map(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
             _band(plane, here, below + 2, silent),
         )
         rows.weighted_sum(out, taps, (w[0], w[1], w[2], w[3]), here.valid)
-    elif here.first <= band < here.second:
-        rows.copy(out, silent, here.valid)
-    elif row.target != row.source:
-        rows.copy(out, pointer(row.source, out), here.valid)
 
 
 @inner

@@ -158,7 +158,7 @@ def _aim(rows: Any, in_place: bool, goes_home: bool, places: int, pitch: int) ->
 @inner
 def _run_op(stream: Any, group: Any, op: Any, placements: Any, row: Any) -> None:
     here = placements[row.clip]
-    if op.across_bands:
+    if op.across_bands and op.code != Code.ERASE:
         cpu_ops.band_map(stream, group, op, here, row)
     elif op.code == Code.ROLL or op.code == Code.ERASE:
         cpu_ops.roll_or_erase(stream, group, op, here, row)

@@ -52,7 +52,9 @@ def _grouped(ops: np.ndarray, role: int) -> Iterator[tuple[list[int], bool]]:
         code, needs = ops[index]["code"], None
         if code in (Code.BLEND, Code.RESTYLE):
             needs = True
-        elif ops[index]["across_bands"] or code in (Code.WINDOW, Code.SETTLE):
+        elif code in (Code.WINDOW, Code.SETTLE) or (
+            code == Code.ROLL and ops[index]["across_bands"]
+        ):
             needs = False  # a window in time, because its taps serve all of a clip's rows
         # Reading a stream once more in its own order is faster than going across clips for that.
         only_read = code == Code.RESTYLE and not _writes(ops[indices])
@@ -69,7 +71,7 @@ def _grouped(ops: np.ndarray, role: int) -> Iterator[tuple[list[int], bool]]:
 
 
 def _phases(ops: np.ndarray) -> tuple[np.ndarray, int]:
-    starts = np.isin(ops["code"], _STARTS_A_PHASE) | (ops["across_bands"] != 0)
+    starts = np.isin(ops["code"], _STARTS_A_PHASE)
     starts[0] = True
     starts[1:] |= ops["code"][:-1] == Code.SETTLE
     spans = list(pairwise([*np.flatnonzero(starts).tolist(), len(ops)]))

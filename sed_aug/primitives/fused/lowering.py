@@ -28,7 +28,7 @@ def can_lower(step: Primitive) -> bool:
 
 
 def lower(steps: Sequence[Primitive], batch: Batch) -> Program:
-    writer = _Writer(batch, len(steps))
+    writer = _Writer(batch)
     for step in steps:
         if isinstance(step, Remap):
             writer.remap(step)
@@ -38,8 +38,17 @@ def lower(steps: Sequence[Primitive], batch: Batch) -> Program:
             writer.restyle(step)
         elif isinstance(step, BandGain):
             writer.gain(step)
+    draws = np.stack([each.view(np.uint8) for each in writer.draws]).view(DRAW)
     gains = np.stack(writer.gains) if writer.gains else np.zeros((0, 1, 1), np.float32)
-    return Program(np.array(writer.ops, OP), writer.draws[: writer.draw + 1], gains, writer.slots)
+    return Program(np.array(writer.ops, OP), draws, gains, writer.slots)
+
+
+def _single(axis_map: AxisMap) -> list[AxisMap]:
+    """An op holds one span."""
+    if isinstance(axis_map, Erase) and axis_map.width.ndim == 2:
+        spans = zip(axis_map.width.unbind(1), axis_map.place.unbind(1), strict=True)
+        return [Erase(width, place, axis_map.grid) for width, place in spans]
+    return [axis_map]
 
 
 def _nepers_per_db(scale: Scale | None) -> float:
@@ -47,12 +56,11 @@ def _nepers_per_db(scale: Scale | None) -> float:
 
 
 class _Writer:
-    def __init__(self, batch: Batch, steps: int) -> None:
+    def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.scale = None if batch.scale is None else Scale.of(batch.scale)
         self.ops: list[tuple[Any, ...]] = []
-        self.draws = np.zeros((2 * steps, batch.clips), DRAW)  # no step needs more than two
-        self.draw = -1
+        self.draws: list[np.ndarray] = []
         self.gains: list[np.ndarray] = []
         self.slots = 0
 
@@ -60,6 +68,7 @@ class _Writer:
         maps = [
             (each, across) for each, across in ((step.time, False), (step.frequency, True)) if each
         ]
+        maps = [(part, across) for each, across in maps for part in _single(each)]
         windows = [across for each, across in maps if isinstance(each, Window)]
         never_negative = bool(windows) and self.scale is not None and not self.scale.is_log
         fill: dict[str, Any] = {}
@@ -143,14 +152,14 @@ class _Writer:
         return self.slots - 1
 
     def _draw(self, **columns: Any) -> None:
-        self.draw += 1
+        self.draws.append(np.zeros(self.batch.clips, DRAW))
         for name, values in columns.items():
-            self.draws[name][self.draw] = 0 if values is None else values.numpy()
+            self.draws[-1][name] = 0 if values is None else values.numpy()
 
     def _draw_involved(self, step: Blend | BandRestyle) -> None:
         """Statistics are needed of the chosen clips and of their partners."""
         self._draw(chosen=step.chosen)
-        self.draws["chosen"][self.draw, step.partners.numpy()[step.chosen.numpy()]] = True
+        self.draws[-1]["chosen"][step.partners.numpy()[step.chosen.numpy()]] = True
 
     def _op(
         self,
@@ -165,6 +174,7 @@ class _Writer:
         level: int = NO_SLOT,
         lengthens: bool = False,
     ) -> None:
+        draw = len(self.draws) - 1
         self.ops.append(
-            (number, extent, code, mode, roles, across_bands, self.draw, slot, level, lengthens)
+            (number, extent, code, mode, roles, across_bands, draw, slot, level, lengthens)
         )
