@@ -28,6 +28,7 @@ from sed_aug.data.corpus import SPLITS
 from sed_aug.training.checkpointing import BestCheckpoint
 from sed_aug.training.detector import Detector
 from sed_aug.training.progress import EpochProgressBar
+from sed_aug.training.ranks import LeaveProcessGroup
 from sed_aug.training.scoring import Scorer
 
 RESULTS_VERSION = 1
@@ -72,7 +73,9 @@ class Run:
         )
         augment = AugmentCallback(chain, frontend=self.data.extractor if on_waveforms else None)
         _rehearse(chain, self.data)
-        self.trainer = self._trainer(settings["trainer"], [augment, self.checkpoint])
+        self.trainer = self._trainer(
+            settings["trainer"], [augment, self.checkpoint, LeaveProcessGroup()]
+        )
         if self.data.measured:  # so that the checkpoint holds all that its front end needs
             settings["features"]["step"].update(self.data.measured)
         self.sizes = {split: len(self.data.clips(split)) for split in SPLITS}

@@ -6,6 +6,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, TimeMaskCallback, augment
+from sed_aug.training.ranks import LeaveProcessGroup
 from tests.callbacks.fitting import (
     Recorder,
     assert_shifted_together,
@@ -162,7 +163,9 @@ class RankRecorder(Recorder):
 def test_two_ranks_draw_apart(tmp_path):
     torch.manual_seed(0)
     options = {"strategy": "ddp_spawn", "devices": 2, "default_root_dir": tmp_path}
-    trainer([FilterAugmentCallback()], **options).fit(RankRecorder(), loader(ZEROS, 6))
+    trainer([FilterAugmentCallback(), LeaveProcessGroup()], **options).fit(
+        RankRecorder(), loader(ZEROS, 6)
+    )
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert len({*first, *second}) == 6
     assert first == gains()
