@@ -4,7 +4,7 @@ import gc
 
 import torch.distributed
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies.launchers import _MultiprocessingLauncher
+from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
 
 class LeaveProcessGroup(Callback):
@@ -14,7 +14,7 @@ class LeaveProcessGroup(Callback):
     """
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        is_last = stage == "test" or isinstance(trainer.strategy.launcher, _MultiprocessingLauncher)
+        is_last = stage == "test" or isinstance(trainer.strategy.launcher, _MultiProcessingLauncher)
         if is_last and torch.distributed.is_available() and torch.distributed.is_initialized():
             gc.collect()  # the DDP wrapper holds the group
             trainer.strategy.barrier()
