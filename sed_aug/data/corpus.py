@@ -9,7 +9,9 @@ from torch import Tensor
 from sed_aug.events import Event
 
 SPLITS = ("train", "val", "test")
+SUPERVISIONS = ("strong", "weak", "unlabelled")  # in the order of a batch's `groups`
 _PROBLEMS_SHOWN = 20
+_LEAST_TRUE_CONFIDENCE = 0.5
 
 
 class Audio(Protocol):
@@ -25,9 +27,25 @@ class Audio(Protocol):
 
 @dataclass(frozen=True)
 class Clip:
+    """A sound, and what is known of it.
+
+    Args:
+        supervision: "strong" if `events` are all there are, "weak" if only `tags`, the classes
+            heard anywhere in it, are known, or "unlabelled".
+        confidences: for soft labels, one from 0 to 1 for each event.
+    """
+
     id: str
     audio: Audio
     events: tuple[Event, ...]
+    supervision: str = "strong"
+    tags: tuple[str, ...] = ()
+    confidences: tuple[float, ...] | None = None
+
+    @property
+    def true_events(self) -> tuple[Event, ...]:
+        """Those that metrics count: of soft labels, the ones from 0.5 up."""
+        return true_events(self.events, self.confidences)
 
 
 @dataclass(frozen=True)
@@ -36,6 +54,13 @@ class Corpus:
 
     classes: Sequence[str]
     splits: Mapping[str, Sequence[Clip]]
+
+
+def true_events(events: Sequence[Event], confidences: Sequence[float] | None) -> tuple[Event, ...]:
+    if confidences is None:
+        return tuple(events)
+    pairs = zip(events, confidences, strict=True)
+    return tuple(event for event, value in pairs if value >= _LEAST_TRUE_CONFIDENCE)
 
 
 def raise_problems(problems: Sequence[str]) -> None:

@@ -1,0 +1,1 @@
+"""The subcommands of `sed-aug`, which the scripts in `recipes/` call too."""

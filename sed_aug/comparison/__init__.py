@@ -1,0 +1,1 @@
+"""Which chain wins, from the run folders of a sweep."""

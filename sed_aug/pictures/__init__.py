@@ -1,0 +1,1 @@
+"""Figures of clips, labels and results."""
