@@ -1,6 +1,14 @@
 """Audio loading and log-mel front ends, PCEN and normalisation."""
 
-from sed_aug.features.audio import AUDIO_SUFFIXES, AudioInfo, audio_info, load_audio
+from sed_aug.features.audio import (
+    AUDIO_SUFFIXES,
+    AudioInfo,
+    audio_info,
+    decoded_info,
+    load_audio,
+    load_part,
+    stream_audio,
+)
 from sed_aug.features.front_end import FrontEnd
 from sed_aug.features.label_grid import OnLabelGrid
 from sed_aug.features.log_mel import LogMel
@@ -24,7 +32,10 @@ __all__ = [
     "Pipeline",
     "audio_info",
     "compute_token_num",
+    "decoded_info",
     "load_audio",
+    "load_part",
     "log_mel_spectrogram",
     "padding_mels",
+    "stream_audio",
 ]

@@ -2,8 +2,10 @@
 
 import math
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,10 @@ AUDIO_SUFFIXES = (
 _BLOCK_SAMPLES = 1 << 18
 _UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile reports for a header without a length
 _RESAMPLER_REACH = 256  # samples at the lower rate; soxr's filter has died out well before
+# An MP3 frame takes bits from earlier ones, which at the lowest bit rate lie 85 frames back.
+_MP3_RUN_UP = 1 << 16
+# libsndfile lands on the wrong sample in the last page of a Vorbis file: 255 packets at most.
+_LONGEST_VORBIS_PAGE = 255 * 4096
 
 
 class AudioInfo(NamedTuple):
@@ -44,6 +50,13 @@ def audio_info(path: AudioPath) -> AudioInfo:
         return AudioInfo(file.samplerate, samples, file.channels)
 
 
+def decoded_info(path: AudioPath) -> AudioInfo:
+    """What decoding finds. Every sample is checked, and none is kept."""
+    with _open(path) as file:
+        samples = sum(len(block) for block in _mono_blocks(file, file.frames))
+        return AudioInfo(file.samplerate, samples, file.channels)
+
+
 def load_audio(
     path: AudioPath,
     target_rate: int | None = 16000,
@@ -59,8 +72,6 @@ def load_audio(
         channel: The channel to take, from 0; None averages them.
         start: The second at which to begin. What comes before is not read.
     """
-    import soxr
-
     if target_rate is not None:
         target_rate = arguments.integer("target_rate", target_rate, low=1)
     if max_length is not None:
@@ -75,13 +86,40 @@ def load_audio(
                 raise ValueError(f"start is {start} s, but {path} ends at {file.frames / rate} s")
             file.seek(first)
         needed = file.frames if max_length is None else _needed(max_length, rate, target_rate)
-        blocks = [_mono(block, channel) for block in _blocks(file, needed)]
-    samples = np.concatenate([np.empty(0, np.float32), *blocks])
-    if not np.isfinite(samples).all():
-        raise ValueError(f"{path} holds samples that are NaN or infinite")
-    if target_rate != rate:
-        samples = soxr.resample(samples, rate, target_rate)
-    return torch.from_numpy(samples[:max_length])
+        return _resampled(file, needed, target_rate, channel)[:max_length]
+
+
+def load_part(path: AudioPath, first: int, length: int, target_rate: int = 16000) -> Tensor:
+    """`load_audio(path, target_rate)[first : first + length]`, without reading the rest."""
+    first, length = arguments.integer("first", first, 0), arguments.integer("length", length, 0)
+    target_rate = arguments.integer("target_rate", target_rate, low=1)
+    with _open(path) as file:
+        rate = file.samplerate
+        # Reading begins where a sample of each rate falls, early enough for the filter to settle.
+        period = target_rate // math.gcd(rate, target_rate)
+        run_up = 0 if rate == target_rate else _needed(0, target_rate, rate)
+        begin = max(first - run_up, 0) // period * period
+        if (position := begin * rate // target_rate) >= file.frames:
+            return torch.empty(0, dtype=torch.float32)
+        _move_exactly(file, position)
+        end = first + length - begin
+        return _resampled(file, _needed(end, rate, target_rate), target_rate)[first - begin : end]
+
+
+def stream_audio(path: AudioPath, target_rate: int = 16000) -> Iterator[Tensor]:
+    """`load_audio(path, target_rate)` in consecutive pieces of a few seconds."""
+    import soxr
+
+    target_rate = arguments.integer("target_rate", target_rate, low=1)
+    with _open(path) as file:
+        blocks = _mono_blocks(file, file.frames)
+        if file.samplerate == target_rate:
+            yield from map(torch.from_numpy, blocks)
+            return
+        resampler = soxr.ResampleStream(file.samplerate, target_rate, 1)
+        for block in blocks:
+            yield torch.from_numpy(resampler.resample_chunk(block))
+        yield torch.from_numpy(resampler.resample_chunk(np.empty(0, np.float32), last=True))
 
 
 @contextmanager
@@ -94,17 +132,67 @@ def _open(path: AudioPath) -> Iterator[Any]:
         def seekable(self) -> bool:
             return False
 
+        def can_seek(self) -> bool:
+            return super().seekable()
+
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a Path, got {path!r}")
     if not os.path.exists(path):
         raise FileNotFoundError(f"there is no audio file {path}")
     if os.fspath(path).lower().endswith(".raw"):
-        raise ValueError(f"cannot read {path} as audio: raw samples have no header")
+        advice = _conversion(path, "-f s16le -ar RATE -ac CHANNELS ")
+        raise ValueError(f"cannot read {path} as audio: raw samples have no header. {advice}")
+    if os.path.isdir(path):
+        raise ValueError(f"cannot read {path} as audio: it is a folder")
+    if os.path.isfile(path) and not os.path.getsize(path):
+        raise ValueError(f"cannot read {path} as audio: the file is empty")
+    if not os.access(path, os.R_OK):
+        raise ValueError(f"cannot read {path} as audio: permission denied")
     try:
         with Stream(os.fspath(path)) as file:
             yield file
     except soundfile.SoundFileError as error:
-        raise ValueError(f"cannot read {path} as audio: {error}") from error
+        cause = getattr(error, "error_string", str(error)).rstrip(". ")
+        raise ValueError(f"cannot read {path} as audio: {cause}. {_conversion(path)}") from error
+
+
+def _conversion(path: AudioPath, options: str = "") -> str:
+    source = Path(path).absolute()  # which ffmpeg takes for neither an option nor a protocol
+    target = source.with_suffix(".converted.flac" if source.suffix.lower() == ".flac" else ".flac")
+    return (
+        f"To convert it: ffmpeg {options}-i {shlex.quote(str(source))} {shlex.quote(str(target))}"
+    )
+
+
+def _move_exactly(file: Any, position: int) -> None:
+    """Seeks as near as the codec can be trusted, and decodes the rest of the way."""
+    landing = position
+    if not file.can_seek():
+        landing = 0
+    elif file.format == "MP3" or file.subtype.startswith("MPEG"):
+        landing -= _MP3_RUN_UP
+    elif file.subtype == "VORBIS":
+        landing = min(position, file.frames - _LONGEST_VORBIS_PAGE)
+    if landing > 0:
+        file.seek(landing)
+    for _ in _blocks(file, position - max(landing, 0)):
+        pass
+
+
+def _resampled(file: Any, limit: int, target_rate: int, channel: int | None = None) -> Tensor:
+    import soxr
+
+    samples = np.concatenate([np.empty(0, np.float32), *_mono_blocks(file, limit, channel)])
+    if target_rate != file.samplerate:
+        samples = soxr.resample(samples, file.samplerate, target_rate)
+    return torch.from_numpy(samples)
+
+
+def _mono_blocks(file: Any, limit: int, channel: int | None = None) -> Iterator[np.ndarray]:
+    for block in _blocks(file, limit):
+        if not np.isfinite(samples := _mono(block, channel)).all():
+            raise ValueError(f"{file.name} holds samples that are NaN or infinite")
+        yield samples
 
 
 def _blocks(file: Any, limit: int) -> Iterator[np.ndarray]:
