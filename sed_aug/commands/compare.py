@@ -1,0 +1,64 @@
+"""Compare the runs of a sweep over chains and seeds, in one table and one chart.
+
+Runs are found at any depth under the folders. Those that differ only in their seed form a row.
+"""
+
+import io
+from pathlib import Path
+
+from sed_aug.commands.errors import parser_for, reported
+
+_SUFFIXES = ".md", ".csv", ".png"
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    add = parser.add_argument
+    add("folders", nargs="+", type=Path, metavar="FOLDER", help="multirun folders, or single runs")
+    add(
+        "-m",
+        "--metric",
+        action="extend",
+        type=lambda names: names.split(","),
+        help="numbers in metrics.json, as in psds1,validation.psds1; default: psds1",
+    )
+    add("-b", "--baseline", help="a row's label, its chain, or its runs' folder; default: none")
+    add(
+        "--ignore",
+        action="extend",
+        type=lambda keys: keys.split(","),
+        default=[],
+        metavar="KEY",
+        help="settings that should not set rows apart, as in data.root,trainer.devices",
+    )
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("outputs/comparison"),
+        help="writes OUTPUT.md, OUTPUT.csv and OUTPUT.png; default: %(default)s",
+    )
+    options = parser.parse_args(argv)
+    with reported():
+        from sed_aug.comparison.chart import draw_chart
+        from sed_aug.comparison.study import compare_runs
+        from sed_aug.comparison.tables import as_csv, as_markdown
+
+        comparison = compare_runs(
+            options.folders, options.metric or ["psds1"], options.baseline, options.ignore
+        )
+        print(table := as_markdown(comparison))
+        draw_chart(comparison).savefig(chart := io.BytesIO(), format="png")
+        paths = _paths(options.output)
+        paths[0].parent.mkdir(parents=True, exist_ok=True)
+        contents = table.encode(), as_csv(comparison).encode(), chart.getvalue()
+        for path, content in zip(paths, contents, strict=True):
+            path.write_bytes(content)
+        print(f"Wrote {', '.join(map(str, paths))}")
+
+
+def _paths(output: Path) -> list[Path]:
+    if output.is_dir():
+        output /= "comparison"
+    stem = output.with_suffix("") if output.suffix in _SUFFIXES else output
+    return [Path(f"{stem}{suffix}") for suffix in _SUFFIXES]

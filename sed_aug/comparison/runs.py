@@ -1,0 +1,72 @@
+"""Finds run folders, and reads their settings and scores."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+NEWEST_RESULTS = 1  # the version of metrics.json
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    seed: int
+    settings: dict[str, Any]
+    scores: dict[str, float]  # by dotted name, as in "validation.psds1"
+
+
+def find_results(folders: Iterable[str | Path]) -> tuple[list[Result], list[str]]:
+    """The finished runs at any depth under `folders`, and a note on each that is of no use."""
+    found: dict[Path, Path] = {}
+    for folder in map(Path, folders):
+        if not folder.is_dir():
+            raise ValueError(f"{folder} is not a folder")
+        # Hydra writes .hydra/config.yaml first, so a run that failed at once is found too.
+        for file in sorted([*folder.rglob("config.yaml"), *folder.rglob("metrics.json")]):
+            run = file.parents[1] if file.parent.name == ".hydra" else file.parent
+            found.setdefault(run.resolve(), run)
+    results, notes = [], []
+    for run in found.values():
+        if not (run / "metrics.json").exists():
+            notes.append(f"Unfinished, and left out: {run}")
+            continue
+        try:
+            results.append(_read(run))
+        except (OSError, ValueError, YAMLError, OmegaConfBaseException) as error:
+            notes.append(f"Unreadable, and left out: {run} ({' '.join(str(error).split())})")
+    return results, notes
+
+
+def _read(folder: Path) -> Result:
+    scores = json.loads((folder / "metrics.json").read_bytes())
+    settings = read_settings((folder / "config.yaml").read_text("utf-8"))
+    if not isinstance(scores, dict) or not isinstance(settings, dict):
+        raise ValueError("metrics.json and config.yaml must hold names with values")
+    if (version := scores.pop("version", 1)) not in range(1, NEWEST_RESULTS + 1):
+        raise ValueError(
+            f"metrics.json has version {version}; this release reads up to {NEWEST_RESULTS}"
+        )
+    if not isinstance(seed := settings.pop("seed", None), int):
+        raise ValueError("config.yaml has no seed")
+    if not all(isinstance(settings.get(name), dict | None) for name in ("aug", "data")):
+        raise ValueError("config.yaml is not one of sed-aug train")
+    return Result(folder, seed, settings, dict(_numbers(scores)))
+
+
+def read_settings(text: str) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(text)))
+
+
+def _numbers(scores: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+    for name, value in scores.items():
+        if isinstance(value, dict):
+            yield from _numbers(value, f"{prefix}{name}.")
+        elif type(value) in (int, float) and math.isfinite(value):
+            yield prefix + name, float(value)

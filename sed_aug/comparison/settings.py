@@ -1,0 +1,135 @@
+"""Reads a run's settings as a few parts, each against the shipped file that it came from."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from sed_aug.comparison.runs import read_settings
+from sed_aug.configured import CONFIGS, config_names
+
+# What these change is speed or what gets written, and never a score.
+IRRELEVANT = (
+    "data.cache*",
+    "data.keep_in_memory",
+    "data.num_workers",
+    "preview",
+    "resume",
+    "trainer.default_root_dir",
+    "trainer.enable_*",
+    "trainer.log_every_n_steps",
+    "trainer.num_sanity_val_steps",
+    "trainer.profiler",
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A step of the chain, or a section such as `model`. Keys are dotted, and None is absent."""
+
+    key: str  # such as "aug.mixup" or "model"
+    name: str  # as typed, such as "mixup" or "model=dcase"; empty for what every run has
+    values: dict[str, Any]
+    defaults: dict[str, Any]
+
+
+def split_settings(
+    settings: dict[str, Any], ignore: Collection[str]
+) -> tuple[list[Part], list[Part]]:
+    """The steps of the chain in their order, and the other sections."""
+    patterns = [each + tail for each in (*IRRELEVANT, *ignore) for tail in ("", ".*")]
+
+    def relevant(key: str, node: Any) -> dict[str, Any]:
+        return {
+            path: value
+            for path, value in _flat(key, node)
+            if value is not None and not any(fnmatchcase(path, each) for each in patterns)
+        }
+
+    def part(name: str, key: str, node: Any, shipped: Any) -> Part:
+        return Part(key, name, relevant(key, _filled(node, shipped)), relevant(key, shipped))
+
+    steps = [
+        part(name, f"aug.{name}", step, _closest(f"aug.{name}", step, _step_file(name))[1])
+        for name, step in (settings.get("aug") or {}).items()
+    ]
+    usual = _usual_sections()
+    sections = []
+    for key in sorted({*usual, *settings} - {"aug"}, key=str):
+        node = settings.get(key, usual.get(key))
+        choice, shipped = _closest(key, node, _group_files(key))
+        if choice:
+            name = "" if shipped == usual.get(key) else f"{key}={choice}"
+        else:
+            shipped = usual.get(key) if _target(node) == _target(usual.get(key)) else None
+            name = key if isinstance(node, dict) and shipped is None else ""
+        section = part(name, key, node, shipped)
+        if section.values or section.defaults:
+            sections.append(section)
+    return steps, sections
+
+
+def _filled(node: Any, shipped: Any) -> Any:
+    """A key that an older release did not write had the value that is now its default."""
+    if not (_has_names(node) and _has_names(shipped) and _target(node) == _target(shipped)):
+        return node
+    given = {name: _filled(value, shipped.get(name)) for name, value in node.items()}
+    if any(map(_target, given.values())) and not _target(node):  # the members of a Compose
+        return given
+    return given | {name: value for name, value in shipped.items() if name not in given}
+
+
+def _has_names(node: Any) -> bool:
+    """A schedule is a mapping too, but from epochs, and counts as one value."""
+    return isinstance(node, dict) and all(isinstance(name, str) for name in node)
+
+
+def _flat(key: str, node: Any) -> Iterator[tuple[str, Any]]:
+    if _has_names(node):
+        if key.endswith(".augmentations"):
+            yield f"{key}.order", "+".join(node)
+        for name, value in node.items():
+            yield from _flat(f"{key}.{name}", value)
+    else:
+        yield key, node
+
+
+def _closest(key: str, node: Any, choices: dict[str, Any]) -> tuple[str, Any]:
+    """Of the files that build the same kind of thing, the one that differs from `node` least."""
+    values = dict(_flat(key, node))
+
+    def distance(choice: tuple[str, Any]) -> int:
+        return sum(values.get(name) != value for name, value in _flat(key, choice[1]))
+
+    alike = [each for each in choices.items() if node and _target(each[1]) == _target(node)]
+    return min(alike, key=distance, default=("", None))
+
+
+def _target(node: Any) -> str | None:
+    return node.get("_target_") if isinstance(node, dict) else None
+
+
+def _step_file(name: str) -> dict[str, Any]:
+    return {name: _group_files("aug").get(name, {}).get(name)}
+
+
+@cache
+def _group_files(group: str) -> dict[str, Any]:
+    return {name: _shipped(f"{group}/{name}") for name in config_names(group)}
+
+
+@cache
+def _usual_sections() -> dict[str, Any]:
+    """The settings of a command with no arguments."""
+    root = _shipped("train")
+    for entry in root["defaults"]:
+        for group, name in entry.items() if isinstance(entry, dict) else ():
+            if name in _group_files(group):
+                root[group] = _group_files(group)[name]
+    return {key: node for key, node in root.items() if key not in ("defaults", "hydra", "seed")}
+
+
+def _shipped(path: str) -> dict[str, Any]:
+    return read_settings((files(CONFIGS) / f"{path}.yaml").read_text("utf-8"))
