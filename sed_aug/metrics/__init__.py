@@ -11,11 +11,13 @@ from sed_aug.metrics.f1 import (
 )
 from sed_aug.metrics.postprocessing import detect_events, median_filter
 from sed_aug.metrics.roc import Roc, psd_roc, psds, psds1, psds2
-from sed_aug.metrics.summary import evaluate
+from sed_aug.metrics.summary import ClassReport, Report, evaluate, report_detections, report_scores
 
 __all__ = [
+    "ClassReport",
     "ClipScores",
     "Counts",
+    "Report",
     "Roc",
     "detect_events",
     "evaluate",
@@ -27,6 +29,8 @@ __all__ = [
     "psds",
     "psds1",
     "psds2",
+    "report_detections",
+    "report_scores",
     "segment_f1",
     "segment_f1_by_class",
 ]

@@ -1,7 +1,8 @@
 """The scores and the truth of a set of clips, checked once and laid out for every metric."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,11 +20,36 @@ Durations = Mapping[Any, float]
 TICKS_PER_SECOND = 1e6
 
 
-class Corpus:
-    """Clips end to end, with one slot for each edge.
+class Slots(NamedTuple):
+    """One class's scores, clips end to end. Slot i lasts from `edges[i]` to `edges[i + 1]`.
 
     A clip's last slot has no frame and scores -inf, so no detection runs on into the next clip.
     """
+
+    scores: np.ndarray
+    edges: np.ndarray
+    clips: np.ndarray
+
+
+class Scorable(ABC):
+    """What the metrics read."""
+
+    classes: list[str]
+    truth: PackedTruth
+    durations: np.ndarray
+
+    @abstractmethod
+    def slots(self, k: int) -> Slots:
+        """Those of class `k`."""
+
+    def detections(self, k: int, threshold: float) -> Spans:
+        scores, edges, clips = self.slots(k)
+        starts, stops = runs(scores > threshold)
+        return Spans(clips[starts], edges[starts], edges[stops])
+
+
+class Corpus(Scorable):
+    """Frame scores, with one slot for each edge."""
 
     def __init__(
         self,
@@ -32,21 +58,14 @@ class Corpus:
         classes: Sequence[str],
         durations: Durations | None = None,
     ) -> None:
-        _require_mapping("scores", scores)
-        _require_clips("truth", truth, "scores", scores)
-        _require_clips("scores", scores, "truth", truth)
-        if not scores:
-            raise ValueError("scores must hold at least one clip, got none")
+        require_same_clips("scores", scores, truth)
         self.classes = checked_classes(classes)
         clips = [checked_clip(f"clip {i!r}", scores[i], len(self.classes)) for i in scores]
         self.truth = PackedTruth(truth, list(scores), self.classes)
         if durations is None:
             self.durations = np.array([clip.edges[-1] for clip in clips])
         else:
-            _require_clips("durations", durations, "scores", scores)
-            self.durations = np.array(
-                [positive(f"clip {i!r}: duration", durations[i]) for i in scores]
-            )
+            self.durations = checked_durations(durations, "scores", scores)
 
         sizes = [len(clip.edges) for clip in clips]
         self.edges = np.concatenate([clip.edges for clip in clips])
@@ -61,9 +80,21 @@ class Corpus:
         slots[self._has_frame] = np.concatenate([scores[k] for scores in self._scores])
         return slots
 
-    def detections(self, k: int, threshold: float) -> Spans:
-        starts, stops = runs(self.class_scores(k) > threshold)
-        return Spans(self.slot_clips[starts], self.edges[starts], self.edges[stops])
+    def slots(self, k: int) -> Slots:
+        return Slots(self.class_scores(k), self.edges, self.slot_clips)
+
+
+def require_same_clips(name: str, clips: Mapping, truth: Truth) -> None:
+    _require_mapping(name, clips)
+    _require_clips("truth", truth, name, clips)
+    _require_clips(name, clips, "truth", truth)
+    if not clips:
+        raise ValueError(f"{name} must hold at least one clip, got none")
+
+
+def checked_durations(durations: Durations, name: str, clips: Mapping) -> np.ndarray:
+    _require_clips("durations", durations, name, clips)
+    return np.array([positive(f"clip {i!r}: duration", durations[i]) for i in clips])
 
 
 def _require_mapping(name: str, value: Any) -> None:

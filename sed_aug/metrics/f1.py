@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from sed_aug.arguments import number, positive
-from sed_aug.metrics.corpus import TICKS_PER_SECOND, Corpus, Durations, Scores, Truth
+from sed_aug.metrics.corpus import TICKS_PER_SECOND, Corpus, Durations, Scorable, Scores, Truth
 from sed_aug.metrics.truth import Spans
 
 OFFSET_COLLAR_RATIO = 0.2
@@ -96,7 +96,7 @@ def macro_f1(counts: Mapping[str, Counts]) -> float:
     return fmean([count.f1 for count in counts.values() if count.support] or [0.0])
 
 
-def count_events(corpus: Corpus, collar: float, threshold: float) -> dict[str, Counts]:
+def count_events(corpus: Scorable, collar: float, threshold: float) -> dict[str, Counts]:
     collar, threshold = number("collar", collar, low=0), number("threshold", threshold)
     counts = {}
     for k, name in enumerate(corpus.classes):
@@ -106,7 +106,7 @@ def count_events(corpus: Corpus, collar: float, threshold: float) -> dict[str, C
     return counts
 
 
-def count_segments(corpus: Corpus, segment: float, threshold: float) -> dict[str, Counts]:
+def count_segments(corpus: Scorable, segment: float, threshold: float) -> dict[str, Counts]:
     segment, threshold = positive("segment", segment), number("threshold", threshold)
     sizes = np.ceil(corpus.durations / segment).astype(np.int64)
     firsts = np.cumsum(sizes) - sizes

@@ -1,12 +1,12 @@
 """The polyphonic sound detection score (PSDS) and the curve whose area it is."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from sed_aug.arguments import number, positive
-from sed_aug.metrics.corpus import Corpus, Durations, Scores, Truth
+from sed_aug.metrics.corpus import Corpus, Durations, Scorable, Scores, Truth
 from sed_aug.metrics.sweep import sweep
 
 SECONDS_PER_HOUR = 3600
@@ -99,17 +99,25 @@ def psd_roc(
     return overall_roc(Corpus(scores, truth, classes, durations), scenario)
 
 
-def overall_roc(corpus: Corpus, scenario: Scenario) -> Roc:
+def overall_roc(corpus: Scorable, scenario: Scenario) -> Roc:
+    return joined_roc(class_rocs(corpus, scenario).values(), scenario)
+
+
+def class_rocs(corpus: Scorable, scenario: Scenario) -> dict[str, Roc]:
+    """The operating points of each class that occurs in the truth."""
     present = np.flatnonzero(corpus.truth.class_counts)
-    ends = np.array([0.0, scenario.max_efpr])
-    if len(present) == 0:
-        return Roc(ends, np.zeros(2))
     # A cross-trigger counts against the length of the class it falls on, averaged over the others.
     cross_weights = np.zeros(len(corpus.classes))
     if len(present) > 1:
         others = len(present) - 1
         cross_weights[present] = scenario.alpha_ct / (others * corpus.truth.class_seconds[present])
-    curves = [_class_roc(corpus, int(k), scenario, cross_weights) for k in present]
+    return {corpus.classes[k]: _class_roc(corpus, int(k), scenario, cross_weights) for k in present}
+
+
+def joined_roc(curves: Collection[Roc], scenario: Scenario) -> Roc:
+    ends = np.array([0.0, scenario.max_efpr])
+    if not curves:
+        return Roc(ends, np.zeros(2))
     efpr = np.unique(np.concatenate([ends, *(curve.efpr for curve in curves)]))
 
     def on_shared_axis(curve: Roc) -> np.ndarray:
@@ -121,7 +129,7 @@ def overall_roc(corpus: Corpus, scenario: Scenario) -> Roc:
     return Roc(efpr, np.maximum(mean - scenario.alpha_st * np.sqrt(variance), 0))
 
 
-def _class_roc(corpus: Corpus, k: int, scenario: Scenario, cross_weights: np.ndarray) -> Roc:
+def _class_roc(corpus: Scorable, k: int, scenario: Scenario, cross_weights: np.ndarray) -> Roc:
     """The operating points of class `k`, up to `max_efpr`, that no other one beats."""
     seconds = corpus.durations.sum()
     limit = np.ceil(scenario.max_efpr * seconds / SECONDS_PER_HOUR)

@@ -1,10 +1,27 @@
 """The four standard figures in one call."""
 
+import sys
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from sed_aug.metrics.corpus import Corpus, Durations, Scores, Truth
-from sed_aug.metrics.f1 import count_events, count_segments, macro_f1
-from sed_aug.metrics.roc import PSDS1, PSDS2, overall_roc
+from sed_aug.metrics.corpus import Corpus, Durations, Scorable, Scores, Truth
+from sed_aug.metrics.f1 import Counts, count_events, count_segments, macro_f1
+from sed_aug.metrics.listed import Confidences, ListedDetections
+from sed_aug.metrics.roc import PSDS1, PSDS2, class_rocs, joined_roc
+
+
+class ClassReport(NamedTuple):
+    """The areas under a class's own curves, None if it is not in the truth, and its outcomes."""
+
+    psds1: float | None
+    psds2: float | None
+    events: Counts
+    segments: Counts
+
+
+class Report(NamedTuple):
+    overall: dict[str, float]  # as from `evaluate`
+    classes: dict[str, ClassReport]
 
 
 def evaluate(
@@ -26,10 +43,56 @@ def evaluate(
         threshold: both F1 figures detect the frames that score above this.
         durations: the seconds of each clip id, where that is not the clip's last edge.
     """
-    corpus = Corpus(scores, truth, classes, durations)
-    return {
-        "psds1": overall_roc(corpus, PSDS1).area,
-        "psds2": overall_roc(corpus, PSDS2).area,
-        "event_f1": macro_f1(count_events(corpus, collar, threshold)),
-        "segment_f1": macro_f1(count_segments(corpus, 1.0, threshold)),
-    }
+    return _report(Corpus(scores, truth, classes, durations), collar, threshold).overall
+
+
+def report_scores(
+    scores: Scores,
+    truth: Truth,
+    classes: Sequence[str],
+    *,
+    collar: float = 0.2,
+    threshold: float = 0.5,
+    durations: Durations | None = None,
+) -> Report:
+    """`evaluate`, with the figures of each class."""
+    return _report(Corpus(scores, truth, classes, durations), collar, threshold)
+
+
+def report_detections(
+    detections: Truth,
+    truth: Truth,
+    classes: Sequence[str],
+    *,
+    durations: Durations,
+    confidences: Confidences | None = None,
+    collar: float = 0.2,
+    threshold: float | None = None,
+) -> Report:
+    """The same for each clip's detected events, in place of its frame scores.
+
+    Args:
+        confidences: of each clip id, one for each detection; by default 1. PSDS has an operating
+            point for each distinct one.
+        threshold: both F1 figures count the detections whose confidence is above this, by
+            default all of them.
+    """
+    listed = ListedDetections(detections, truth, classes, durations, confidences)
+    return _report(listed, collar, -sys.float_info.max if threshold is None else threshold)
+
+
+def _report(corpus: Scorable, collar: float, threshold: float) -> Report:
+    events = count_events(corpus, collar, threshold)
+    segments = count_segments(corpus, 1.0, threshold)
+    overall, own = {}, []
+    for name, scenario in {"psds1": PSDS1, "psds2": PSDS2}.items():
+        curves = class_rocs(corpus, scenario)
+        overall[name] = joined_roc(curves.values(), scenario).area
+        own.append({label: joined_roc([curve], scenario).area for label, curve in curves.items()})
+    return Report(
+        {**overall, "event_f1": macro_f1(events), "segment_f1": macro_f1(segments)},
+        {
+            label: ClassReport(own[0].get(label), own[1].get(label), events[label], segments[label])
+            for label in corpus.classes
+        },
+    )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from sed_aug.metrics.corpus import TICKS_PER_SECOND, Corpus
+from sed_aug.metrics.corpus import TICKS_PER_SECOND, Scorable
 from sed_aug.metrics.truth import Tracks
 
 
@@ -34,7 +34,7 @@ class Detections(NamedTuple):
 
 
 def sweep(
-    corpus: Corpus,
+    corpus: Scorable,
     k: int,
     dtc: float,
     gtc: float,
@@ -43,15 +43,15 @@ def sweep(
     max_false_alarms: float,
 ) -> Outcomes:
     """The totals of class `k` at each threshold that gives at most `max_false_alarms`."""
-    scores, tracks = corpus.class_scores(k), corpus.truth.tracks
+    (scores, edges, clips), tracks = corpus.slots(k), corpus.truth.tracks
     found = _all_detections(scores)
     changes = Outcomes(*np.zeros((3, len(scores))))
     # Each accepted detection covers at most two events in part: one at either end.
     part_events, part_owners = np.empty((2, 2 * len(found.starts)), dtype=np.int64)
     n_parts = _judge(
         found,
-        corpus.edges,
-        corpus.slot_clips,
+        edges,
+        clips,
         tracks,
         k,
         dtc,
@@ -62,7 +62,7 @@ def sweep(
         part_owners,
     )
     parts = Detections(*(column[part_owners[:n_parts]] for column in found))
-    _add_partial_hits(parts, part_events[:n_parts], scores, corpus, gtc, changes.hits)
+    _add_partial_hits(parts, part_events[:n_parts], scores, edges, tracks, gtc, changes.hits)
 
     changed = (changes.hits != 0) | (changes.false_alarms != 0) | (changes.cross_triggers != 0)
     slots = np.flatnonzero(changed & (scores > -np.inf))
@@ -73,14 +73,15 @@ def _add_partial_hits(
     parts: Detections,
     events: np.ndarray,
     scores: np.ndarray,
-    corpus: Corpus,
+    edges: np.ndarray,
+    tracks: Tracks,
     gtc: float,
     hit_changes: np.ndarray,
 ) -> None:
     """Follows how much of each event the `parts` cover together as the threshold falls."""
-    onsets, offsets = corpus.truth.tracks.onsets[events], corpus.truth.tracks.offsets[events]
-    ends = np.minimum(corpus.edges[parts.stops], offsets)
-    seconds = ends - np.maximum(corpus.edges[parts.starts], onsets)
+    onsets, offsets = tracks.onsets[events], tracks.offsets[events]
+    ends = np.minimum(edges[parts.stops], offsets)
+    seconds = ends - np.maximum(edges[parts.starts], onsets)
     slots = np.concatenate([parts.deaths, parts.births])
     events = np.tile(events, 2)
     order = np.lexsort((-scores[slots], events))

@@ -39,7 +39,7 @@ class PackedTruth:
             (clip, class_index[label], onset, offset)
             for clip, clip_id in enumerate(clip_ids)
             for onset, offset, label in merge_overlaps(
-                _checked_events(f"clip {clip_id!r}", truth[clip_id], class_index)
+                checked_events(f"clip {clip_id!r}", truth[clip_id], class_index)
             )
         )
         columns = np.array(rows, dtype=np.float64).reshape(-1, 4).T.copy()
@@ -64,9 +64,11 @@ class PackedTruth:
         return Spans(self._clips[own], self.tracks.onsets[own], self.tracks.offsets[own])
 
 
-def _checked_events(name: str, events: Any, class_index: Mapping[str, int]) -> list[Event]:
+def checked_events(
+    name: str, events: Any, class_index: Mapping[str, int], role: str = "truth"
+) -> list[Event]:
     if isinstance(events, str) or not isinstance(events, Iterable):
-        raise TypeError(f"{name}: truth must be a sequence of events, got {events!r}")
+        raise TypeError(f"{name}: {role} must be a sequence of events, got {events!r}")
     checked = []
     for event in events:
         if not isinstance(event, tuple | list) or len(event) != 3:
