@@ -1,38 +1,6 @@
-"""Blurs a picture by its depth map, or with no files a generated scene.
+"""Blur a picture by its depth map: python recipes/bokeh.py photo.png disparity.npz"""
 
-python recipes/bokeh.py photo.png disparity.npz --output blurred.png --radius 8
-"""
-
-import argparse
-import sys
-from pathlib import Path
-
-from sed_aug.vision.blur import BACKENDS
-from sed_aug.vision.pictures import blur_file
-
-
-def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    add = parser.add_argument
-    add("image", nargs="?", type=Path, help="any picture that Pillow reads")
-    add("depth", nargs="?", type=Path, help="grey PNG or TIFF, .npy or .npz; larger is nearer")
-    add("-o", "--output", type=Path, default=Path("outputs/bokeh.png"), help="default: %(default)s")
-    add("--radius", type=float, help="largest blur in pixels; default: 0.8%% of the shorter side")
-    add("--focal-plane", type=float, help="the depth value to keep sharp; default: the largest")
-    add("--num-samples", type=int, default=32, help="taps in each pass; default: %(default)s")
-    add("--lightness-factor", type=float, default=10, help="bloom of lights; default: %(default)s")
-    add("--depth-factor", type=float, default=2, help="power of the depths; default: %(default)s")
-    add("--use-cuda", action="store_true", help="run on the GPU")
-    add("--backend", choices=BACKENDS, default="auto")
-    options = vars(parser.parse_args(argv))
-    try:
-        blur_file(**options)
-    except (ValueError, ImportError) as error:
-        sys.exit(f"error: {error}")
-    print(f"Wrote {options['output']}")
-
+from sed_aug.commands.bokeh import main
 
 if __name__ == "__main__":
     main()

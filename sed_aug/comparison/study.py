@@ -129,7 +129,7 @@ def _gaps(rows: list[Row], metrics: list[str]) -> Iterator[str]:
             yield f"Seeds missing from {row.label}: {', '.join(map(str, missing))}"
         for seed in sorted(seed for seed, count in counts.items() if count > 1):
             folders = ", ".join(str(each.folder) for each in row.results if each.seed == seed)
-            yield f"Seed {seed} of {row.label} is repeated, and counts once, as the mean of {folders}"
+            yield f"Seed {seed} of {row.label} is repeated, and counts as the mean of {folders}"
     for metric in metrics:
         lacking = [each for row in rows for each in row.results if metric not in each.scores]
         if lacking:

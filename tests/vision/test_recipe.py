@@ -113,6 +113,6 @@ def test_bad_input_gives_one_line_and_writes_nothing(recipe, arguments, message)
     np.savez("two.npz", a=DEPTH, b=DEPTH)
     np.save("turned.npy", DEPTH.T)
     before = {path: path.read_bytes() for path in Path().iterdir()}
-    with pytest.raises(SystemExit, match=rf"^error: .*{message}.*\Z"):
+    with pytest.raises(SystemExit, match=rf"^Error: .*{message}.*\Z"):
         recipe(arguments)
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
