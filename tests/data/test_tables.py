@@ -70,8 +70,8 @@ def test_a_wrong_row_is_named(tmp_path, row, message):
 
 
 def test_a_wrong_file_is_named(tmp_path):
-    with pytest.raises(ValueError, match=r"labels\.tsv has no header.*starts with 'a\.wav"):
-        read(tmp_path, CLEAN.partition("\n")[2])
+    with pytest.raises(ValueError, match=r"labels\.tsv, line 1: .*no header.*starts with 'Dear"):
+        read(tmp_path, "Dear all,\nthe labels are attached.\n")
     with pytest.raises(ValueError, match=r"labels\.tsv is not UTF-8"):
         read(tmp_path, CLEAN, "utf-16")
 

@@ -1,0 +1,69 @@
+"""The tables that lie beside label files: class names and clip durations."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from sed_aug.data.annotations.layouts import column_name, headers_in
+from sed_aug.data.annotations.rows import WRONG_ROWS, place
+from sed_aug.data.annotations.text import (
+    MAX_TABLE_BYTES,
+    SEPARATORS,
+    cells_of,
+    head_of,
+    opened,
+    rows_of,
+)
+from sed_aug.data.annotations.values import Times, label_of, unguarded
+from sed_aug.data.findings import gathered
+
+Names = Mapping[str, str] | str | Path
+
+
+def read_durations(path: str | Path) -> dict[str, float]:
+    """Each recording's seconds, from a table with the columns `filename` and `duration`."""
+    path, times = Path(path), Times()
+    durations: dict[str, float] = {}
+    with opened(path, MAX_TABLE_BYTES) as file, gathered() as findings:
+        for skip, separator, header in headers_in(head_of(file)):  # noqa: B007
+            if {"filename", "duration"} <= set(header):
+                break
+        else:
+            raise ValueError(f"{path} has no header with filename and duration")
+        for line, cells in rows_of(path, file, skip, separator):
+            row = dict(zip(header, cells, strict=False))
+            try:
+                if len(cells) > len(header) or not (name := unguarded(row.get("filename", ""))):
+                    raise ValueError("a row needs one filename and one duration")
+                seconds = times.seconds("duration", row.get("duration", ""), line)
+                if durations.setdefault(name, seconds) != seconds:
+                    raise ValueError(f"{name} already has the duration {durations[name]}")
+            except ValueError as error:
+                if list(map(column_name, cells)) != header:
+                    findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")
+        times.check_marks(path)
+    return durations
+
+
+def read_names(names: Names) -> dict[str, str]:
+    """A map from labels to names, or a file whose last two columns are that, as AudioSet's are."""
+    if isinstance(names, Mapping):
+        return {str(label): label_of(str(name)) for label, name in names.items()}
+    path = Path(names)
+    found: dict[str, str] = {}
+    with opened(path, MAX_TABLE_BYTES) as file, gathered() as findings:
+        head = [text for text in head_of(file) if text.strip(SEPARATORS)] or [""]
+        widths = {each: [len(cells_of(text, each)) for text in head] for each in SEPARATORS[:-1]}
+        separator = max(widths, key=lambda each: sum(width > 1 for width in widths[each]))
+        width = max(widths[separator][-1], 2)
+        for line, cells in rows_of(path, file, 0, separator):
+            if len(cells) == 1 and not found:
+                continue  # a title
+            label, name = (label_of(cell) for cell in ["", *cells][-2:])
+            if len(cells) != width or width > 3:
+                findings.error(WRONG_ROWS, f"{place(path, line)}: expected a label and its name")
+            elif found.setdefault(label, name) != name:
+                message = f"{label} already has the name {found[label]!r}"
+                findings.error(WRONG_ROWS, f"{place(path, line)}: {message}")
+    if not found:
+        raise ValueError(f"{path} holds no row with a label and its name")
+    return found

@@ -1,0 +1,93 @@
+"""How a label file is named after its recording, and how a name finds its recording."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from sed_aug import arguments
+from sed_aug.features.audio import AUDIO_SUFFIXES
+from sed_aug.features.folders import audio_files
+
+_ENDINGS = {"desed": ".tsv", "audacity": ".txt", "raven": ".Table.1.selections.txt"}
+FORMATS = tuple(_ENDINGS)
+
+_USUAL_SUFFIX = ".wav"
+_LABEL_SUFFIXES = (".ann", ".csv", ".jams", ".tsv", ".txt")
+_NOTES = ("readme", "license", "licence", "config")  # the last is an AudioMoth's settings
+_TOOL_MARK = re.compile(
+    r"((\.table\.\d+)?\.selections|\.birdnet\.selection\.table|\.audacity|[._]labels)$",
+    re.IGNORECASE,
+)
+_SEGMENT_ID = re.compile(r"(?P<video>[\w-]{11})_(?P<milliseconds>\d+)")
+_SEGMENT_SECONDS = 10
+
+
+def label_file_name(recording: str | Path, format: str) -> str:
+    """The name of a recording's label file, such as `a.txt` for `a.wav`. Folders are kept.
+
+    Another suffix than .wav stays, as in `b.flac.txt`, so that the name reads back without the
+    audio and two recordings never share a file.
+    """
+    name = Path(recording).as_posix()
+    ending = _ENDINGS[arguments.choice("format", format, FORMATS)]
+    short = name.removesuffix(_USUAL_SUFFIX) + ending
+    return short if _guess(short) == name and is_label_file(Path(short)) else name + ending
+
+
+def is_label_file(path: Path) -> bool:
+    return path.suffix.lower() in _LABEL_SUFFIXES and path.stem.lower() not in _NOTES
+
+
+def has_audio_suffix(name: str) -> bool:
+    return name.lower().endswith(AUDIO_SUFFIXES)
+
+
+class Recordings:
+    """The audio files in a folder, each of whose subfolders is listed once, when asked about."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._by_stem: dict[str, dict[str, list[str]]] = {}
+
+    def labelled_by(self, label_file: str) -> str:
+        """The recording that a label file is named after: the one that is there, or a .wav."""
+        stems = posixpath.splitext(label_file)[0], _stem(label_file)
+        return next(filter(None, map(self._with_stem, stems)), None) or _guess(label_file)
+
+    def named(self, name: str) -> str:
+        """The file that a table means, where it leaves out the suffix as AudioSet does."""
+        if has_audio_suffix(name) or (self.folder / name).is_file():
+            return name
+        return next(filter(None, map(self._with_stem, _spellings(name))), name)
+
+    def _with_stem(self, name: str) -> str | None:
+        parent, stem = posixpath.split(name)
+        if parent not in self._by_stem:
+            stems = self._by_stem[parent] = {}
+            for path in audio_files(self.folder / parent, "*"):
+                stems.setdefault(path.stem, []).append(path.name)
+        files = self._by_stem[parent].get(stem, [])
+        if len(files) > 1 and stem + _USUAL_SUFFIX not in files:
+            raise ValueError(f"{name} could be {' or '.join(files)}: add the suffix to the name")
+        file = stem + _USUAL_SUFFIX if len(files) > 1 else next(iter(files), None)
+        return file and posixpath.join(parent, file)
+
+
+def _stem(label_file: str) -> str:
+    return _TOOL_MARK.sub("", posixpath.splitext(label_file)[0])
+
+
+def _guess(label_file: str) -> str:
+    stem = _stem(label_file)
+    return stem if has_audio_suffix(stem) else stem + _USUAL_SUFFIX
+
+
+def _spellings(name: str) -> Iterator[str]:
+    """The stems that AudioSet's download scripts give to a segment."""
+    yield name
+    parent, last = posixpath.split(name)
+    if segment := _SEGMENT_ID.fullmatch(last):
+        video, start = segment["video"], int(segment["milliseconds"]) / 1000
+        for stem in last, f"{video}_{start:.3f}_{start + _SEGMENT_SECONDS:.3f}", video:
+            yield from (posixpath.join(parent, prefix + stem) for prefix in ("", "Y"))

@@ -1,0 +1,105 @@
+"""The rows of Raven's selection tables."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from pathlib import Path, PureWindowsPath
+
+from sed_aug.data.annotations.delimited import Confidences, filename_of, is_header, padded
+from sed_aug.data.annotations.layouts import Layout, position
+from sed_aug.data.annotations.rows import WRONG_ROWS, Row, place
+from sed_aug.data.annotations.text import Cells
+from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of
+from sed_aug.data.findings import Findings
+
+_USUAL_LABELS = ("annotation", "species")
+# Raven's own columns: a measurement's name ends in its unit, or says where the selection lies.
+_MEASUREMENT = re.compile(r"|selection|view|channel|confidence|(begin|end)_.*|.*\)")
+_SAME_TIME = 1e-3  # Raven rounds File Offset more coarsely than Begin Time
+
+
+def raven_rows(
+    path: Path, layout: Layout, table: Cells, recording: str, findings: Findings
+) -> list[Row]:
+    """`recording` is the filename where the table names no file."""
+    lines, records = [], []
+    for line, cells in table:
+        try:
+            if not is_header(cells, layout):
+                records.append(padded(cells, layout))
+                lines.append(line)
+        except ValueError as error:
+            findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")
+    if not records:
+        return []
+
+    def column(*names: str) -> list[str]:
+        at = position(path, layout.skip, layout.header, names)
+        return [] if at is None else [cells[at] for cells in records]
+
+    labels = column(_label_column(path, layout, records))
+    files = _files(column("begin_file"), column("begin_path")) or [recording] * len(records)
+    begins, ends = column("begin_time_(s)"), column("end_time_(s)")
+    in_file, soft, selections = column("file_offset_(s)"), column("confidence"), column("selection")
+    if not in_file and len(set(files) - {""}) > 1:
+        raise ValueError(
+            f"{place(path, layout.skip)}: the times run on through several files; add the "
+            "measurement File Offset (s) in Raven"
+        )
+    names_files = not {"begin_file", "begin_path"}.isdisjoint(layout.header)
+    times, confidences = Times(), Confidences(path, True, findings)
+    views: dict[tuple[object, ...], list[Row]] = {}
+    for at, line in enumerate(lines):
+        try:
+            onset, offset = times.span(begins[at], ends[at], line)
+            start = times.seconds("file offset", in_file[at], line) if in_file else onset
+            if abs(start - onset) > _SAME_TIME:
+                if not names_files:
+                    raise ValueError("the selection is in a later file; add Begin File in Raven")
+                onset, offset = start, round(start + offset - onset, 9)
+            name, confidence = filename_of(files[at]), soft and confidences.read(soft[at], line)
+        except ValueError as error:
+            findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")
+            continue
+        row = Row(path, line, name, onset, offset, label_of(labels[at]))
+        if isinstance(confidence, float):
+            row = row._replace(confidence=confidence)
+        views.setdefault((selections[at] if selections else line, *row[2:5]), []).append(row)
+    times.check_marks(path)
+    rows = []
+    for same in views.values():
+        by_label = {row.event_label: row for row in reversed(same) if row.event_label}
+        rows += reversed(by_label.values())
+        if not by_label:
+            findings.error(WRONG_ROWS, f"{same[0].place}: the selection has no label")
+    return confidences.settled(rows)
+
+
+def _label_column(path: Path, layout: Layout, records: Sequence[list[str]]) -> str:
+    if "event_label" in layout.places:
+        return layout.header[layout.places["event_label"]]
+    own = {
+        name: {cells[at] for cells in records} - {""}
+        for at, name in enumerate(layout.header)
+        if not _MEASUREMENT.fullmatch(name)
+    }
+    usual = [name for name in _USUAL_LABELS if own.get(name)]
+    texts = [
+        name
+        for name, cells in own.items()
+        if not all(is_number(cell) or cell.lower() in NO_VALUE for cell in cells)
+    ]
+    if usual or len(texts) == 1:
+        return (usual or texts)[0]
+    choices = ", ".join(texts or [name for name in own if own[name]])
+    cause = f"set label_column to one of {choices}" if choices else "none holds any"
+    raise ValueError(f"{place(path, layout.skip)}: the labels' column is unclear: {cause}")
+
+
+def _files(names: list[str], paths: list[str]) -> list[str]:
+    """Paths are those of the labeller's machine, so only the part that differs is kept."""
+    spelt = {path: PureWindowsPath(path).as_posix().lstrip("/") for path in set(paths) - {""}}
+    if len(set(names) - {""}) >= len(spelt):
+        return names
+    shared = posixpath.commonpath([posixpath.dirname(path) for path in spelt.values()])
+    return [spelt.get(path, "").removeprefix(shared).lstrip("/") for path in paths]

@@ -1,0 +1,166 @@
+"""Reading a label file of any format, or a folder of them."""
+
+import posixpath
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from sed_aug.data.annotations.delimited import strong_rows, untimed_rows
+from sed_aug.data.annotations.jams import jams_rows
+from sed_aug.data.annotations.layouts import layout_of
+from sed_aug.data.annotations.lookups import Names, read_names
+from sed_aug.data.annotations.naming import Recordings, is_label_file
+from sed_aug.data.annotations.raven import raven_rows
+from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Row, as_table
+from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened, rows_of
+from sed_aug.data.findings import Findings, gathered
+from sed_aug.features.folders import visible
+
+UNREADABLE = "unreadable label files"
+
+_AUDIOSET_NAMES = "mid_to_display_name.tsv"
+_DIGITS_COMPARED = 3
+
+
+def read_events(
+    path: str | Path,
+    label_column: str | None = None,
+    names: Names | None = None,
+    ignore: Iterable[str] = (),
+    pattern: str = "*",
+) -> pd.DataFrame:
+    """The `filename, onset, offset, event_label` of a label file, or of all those in a folder.
+
+    A clip with no event has one row, with NaN times and an empty label. Soft labels add a
+    `confidence` column. Weak labels and unlabelled clips have NaN times too, and add a
+    `supervision` column of "strong", "weak" or "unlabelled".
+
+    Args:
+        label_column: the column with the labels, in a table that has a header.
+        names: new names for labels, as a map or a file. AudioSet's is found beside its table.
+        ignore: labels to leave out, such as one for silence.
+        pattern: which of a folder's files to read, such as "*.jams".
+    """
+    with gathered() as findings:
+        reader = LabelReader(findings, label_column, names, ignore, pattern)
+        rows = reader.read(Path(path))
+    soft = any(row.confidence is not None for row in rows)
+    untimed = any(row.supervision != "strong" for row in rows)
+    table = as_table(rows, [*COLUMNS, *["confidence"] * soft, *["supervision"] * untimed])
+    if soft:
+        table.loc[table.confidence.isna() & table.onset.notna(), "confidence"] = 1.0
+    return table
+
+
+class LabelReader:
+    """Reads rows with the arguments of `read_events`, and notes faults in `findings`."""
+
+    def __init__(
+        self,
+        findings: Findings,
+        label_column: str | None = None,
+        names: Names | None = None,
+        ignore: Iterable[str] = (),
+        pattern: str = "*",
+    ) -> None:
+        self.findings, self.pattern = findings, pattern
+        self.label_column = None if label_column is None else str(label_column)
+        self.names = None if names is None else read_names(names)
+        self.ignore = set(map(str, ignore if _is_list(ignore) else [ignore]))
+
+    def read(self, path: Path, audio: Path | None = None) -> list[Row]:
+        """`audio` is the folder with the recordings, if they are not beside their labels."""
+        if path.is_dir():
+            return self._folder(path, Recordings(audio or path))
+        return self._file(path, path.name, Recordings(audio or path.parent))
+
+    def label_files(self, folder: Path) -> list[Path]:
+        paths = visible(folder, f"**/{self.pattern}")
+        return [path for path in paths if is_label_file(path) and path.is_file()]
+
+    def _folder(self, folder: Path, recordings: Recordings) -> list[Row]:
+        paths = self.label_files(folder)
+        if not paths:
+            like = f" like {self.pattern}" * (self.pattern != "*")
+            raise ValueError(f"{folder} holds no label file{like}")
+        known: dict[str, list[Row]] = {}
+        for path in paths:
+            name, own = path.relative_to(folder).as_posix(), dict[str, list[Row]]()
+            try:
+                rows = self._file(path, name, recordings)
+            except LookupTable:
+                continue
+            except (OSError, ValueError) as error:
+                advice = "; pattern= picks the files to read" * isinstance(error, NoEventTable)
+                self.findings.error(UNREADABLE, f"{error}{advice}")
+                continue
+            for row in rows:
+                own.setdefault(row.filename, []).append(row)
+            for recording, rows in own.items():
+                first = known.setdefault(recording, rows)
+                if first is not rows and _content(first) != _content(rows):
+                    self.findings.error(
+                        "recordings labelled twice",
+                        f"{rows[0].place}: {recording} has other labels in {first[0].path}; "
+                        "keep one, or pick files with pattern=",
+                    )
+        return [row for rows in known.values() for row in rows]
+
+    def _file(self, path: Path, name: str, recordings: Recordings) -> list[Row]:
+        """`name` is the file's path within the folder that is being read."""
+        if path.suffix.lower() == ".jams":
+            recording = recordings.labelled_by(name)
+            rows = jams_rows(path, recording, self.findings)
+            return self._relabelled(rows or [Row(path, 0, recording)], self.names)
+        names = self.names
+        with opened(path, MAX_TABLE_BYTES) as file:
+            layout = layout_of(path, head_of(file), self.label_column)
+            raven = layout.kind == "raven"
+            table = rows_of(path, file, layout.skip, layout.separator, raven or not layout.header)
+            single = raven or "filename" not in layout.places
+            recording = recordings.labelled_by(name) if single else ""
+            if raven:
+                rows = raven_rows(path, layout, table, recording, self.findings)
+            elif layout.kind == "strong":
+                rows = strong_rows(path, layout, table, recording, self.findings)
+            else:
+                rows = untimed_rows(path, layout, table, self.findings)
+        if parent := posixpath.dirname(name):
+            rows = [
+                row if "/" in row.filename else row._replace(filename=f"{parent}/{row.filename}")
+                for row in rows
+            ]
+        beside = path.with_name(_AUDIOSET_NAMES)
+        if names is None and "segment_id" in layout.header and beside.exists():
+            names = read_names(beside)
+        return self._relabelled(rows or [Row(path, 0, recording)] * single, names)
+
+    def _relabelled(self, rows: list[Row], names: dict[str, str] | None) -> list[Row]:
+        if names:
+            for at, row in enumerate(rows):
+                if row.event_label in names:
+                    rows[at] = Row(*row[:5], names[row.event_label], *row[6:])
+        if not self.ignore:
+            return rows
+        listed = {row.filename for row in rows if row.event_label not in self.ignore}
+        kept = []
+        for row in rows:
+            if row.event_label not in self.ignore:
+                kept.append(row)
+            elif row.filename not in listed:  # it stays, as a clip with no event
+                listed.add(row.filename)
+                kept.append(Row(*row[:3], supervision=row.supervision))
+        return kept
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _content(rows: list[Row]) -> list[str]:
+    """Equal for two files that say the same, as Scaper's JAMS and its list do."""
+    return sorted(
+        f"{row.onset:.{_DIGITS_COMPARED}f} {row.offset:.{_DIGITS_COMPARED}f} {row[5:]}"
+        for row in rows
+    )

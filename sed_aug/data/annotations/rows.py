@@ -1,0 +1,55 @@
+"""What every reader produces."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+COLUMNS = ("filename", "onset", "offset", "event_label")
+WRONG_ROWS = "wrong rows"
+
+
+class Row(NamedTuple):
+    """An event, a weak label (no times) or a bare recording (no label either).
+
+    Args:
+        line: in the file at `path`; in a JAMS file, the event's number.
+    """
+
+    path: Path
+    line: int
+    filename: str
+    onset: float = math.nan
+    offset: float = math.nan
+    event_label: str = ""
+    confidence: float | None = None
+    supervision: str = "strong"
+
+    @property
+    def place(self) -> str:
+        return place(self.path, self.line)
+
+
+class NoEventTable(ValueError):
+    """A file that is in none of the formats."""
+
+
+class LookupTable(NoEventTable):
+    """A table of names or durations, which lies beside label files."""
+
+
+def place(path: Path, line: int) -> str:
+    unit = "event" if path.suffix.lower() == ".jams" else "line"
+    return f"{path}, {unit} {line}" if line else str(path)
+
+
+def as_table(rows: Sequence[Row], columns: Sequence[str]) -> pd.DataFrame:
+    kinds = {"onset": float, "offset": float, "confidence": float, "line": int}
+    return pd.DataFrame(
+        {
+            name: pd.Series([getattr(row, name) for row in rows], dtype=kinds.get(name, str))
+            for name in columns
+        }
+    )

@@ -1,0 +1,158 @@
+"""Writing events for the tools that people label with."""
+
+import csv
+import io
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sed_aug import arguments
+from sed_aug.data.annotations.naming import FORMATS
+from sed_aug.data.annotations.rows import COLUMNS, Row
+from sed_aug.data.annotations.text import QUOTED
+from sed_aug.data.annotations.values import guarded, unguarded
+from sed_aug.storage import replacing
+
+_RAVEN_COLUMNS = (
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
+    *("Low Freq (Hz)", "High Freq (Hz)", "Begin File", "File Offset (s)", "Annotation"),
+)
+
+
+def write_events(
+    table: pd.DataFrame, path: str | Path, format: str = "desed", high_frequency: float = 8000.0
+) -> None:
+    """Writes a table like those of `read_events`, whole or not at all, over any file at `path`.
+
+    Args:
+        format: "desed", or for one recording's events "audacity" or "raven". Audacity's has no
+            place for a confidence.
+        high_frequency: the top of the boxes that Raven draws, in hertz.
+    """
+    arguments.choice("format", format, FORMATS)
+    path, soft = Path(path), "confidence" in getattr(table, "columns", ())
+    rows = list(_checked_rows(table, path))
+    if format == "desed":
+        text = _quoted(_desed(rows, soft))
+    elif format == "audacity":
+        text = _literal(_audacity(_of_one_recording(rows, format)))
+    else:
+        top = arguments.positive("high_frequency", high_frequency)
+        text = _literal(_raven(_of_one_recording(rows, format), soft, top))
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
+
+
+def _checked_rows(table: pd.DataFrame, path: Path) -> Iterator[Row]:
+    """Refuses what would not read back equal."""
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"table must be a DataFrame, got {type(table).__name__}")
+    if missing := [name for name in COLUMNS if name not in table.columns]:
+        raise ValueError(f"the table has no column {', '.join(missing)}")
+    count = len(table)
+    numbers = table.reindex(columns=["onset", "offset", "confidence"]).astype(float)
+    columns = (
+        _texts(table.filename),
+        *(numbers[name].tolist() for name in ("onset", "offset")),
+        _texts(table.event_label),
+        numbers.confidence.fillna(1.0).tolist(),
+        _texts(table.supervision) if "supervision" in table.columns else ["strong"] * count,
+    )
+    for at, values in enumerate(zip(*columns, strict=True)):
+        if fault := _fault(row := Row(path, at, *values)):
+            raise ValueError(f"cannot write {path}: in row {at} of the table, {fault}")
+        yield row
+
+
+def _texts(column: pd.Series) -> list[str]:
+    return [str(value) for value in column.astype(object).where(column.notna(), "")]
+
+
+def _fault(row: Row) -> str | None:
+    name, label = row.filename, row.event_label
+    if not name or name != name.strip() or "\n" in name or "\r" in name:
+        return f"the filename {name!r} is empty, or has a line break or a space at an end"
+    if label != " ".join(label.split()):
+        return f"the label {label!r} has white space other than single spaces between words"
+    if row.supervision == "weak" and "," in label:
+        return f"the weak label {label!r} has a comma, which would make two of it"
+    if row.supervision != "strong" or (math.isnan(row.onset) and not label):
+        return None
+    if not label or not 0 <= row.onset <= row.offset < math.inf:
+        return f"an event needs a label and 0 <= onset <= offset, got {row[3:6]}"
+    if row.confidence is not None and not 0 <= row.confidence <= 1:
+        return f"the confidence must be from 0 to 1, got {row.confidence}"
+    return None
+
+
+def _desed(rows: Sequence[Row], soft: bool) -> Iterator[Sequence[str]]:
+    kinds = sorted({row.supervision for row in rows}) or ["strong"]
+    if kinds == ["strong"]:
+        yield [*COLUMNS, *["confidence"] * soft]
+        for row in rows:
+            event = [_decimal(row.onset), _decimal(row.offset), guarded(row.event_label)]
+            cells = event + [_decimal(row.confidence)] * soft
+            yield [guarded(row.filename), *(cells if row.event_label else [""] * len(cells))]
+    elif kinds in (["weak"], ["unlabelled"]):
+        weak, labels = kinds == ["weak"], dict[str, list[str]]()
+        for row in rows:
+            labels.setdefault(row.filename, []).append(row.event_label)
+        yield ["filename", *["event_labels"] * weak]
+        for name, each in labels.items():
+            yield [guarded(name), *[guarded(",".join(each))] * weak]
+    else:
+        raise ValueError(f"a table is strong, weak or unlabelled, but this has {kinds}")
+
+
+def _of_one_recording(rows: Sequence[Row], format: str) -> list[Row]:
+    if len(names := {row.filename for row in rows}) > 1:
+        raise ValueError(
+            f"a file for {format} holds one recording's events, but the table has {len(names)}: "
+            "write each to label_file_name(recording, format)"
+        )
+    if any(row.supervision != "strong" for row in rows):
+        raise ValueError(f"{format} has no form for weak labels or unlabelled clips")
+    return [row for row in rows if row.event_label]
+
+
+def _audacity(rows: Sequence[Row]) -> Iterator[Sequence[str]]:
+    for row in rows:
+        label = row.event_label  # Audacity would show a guard, and is no spreadsheet
+        shown = label if unguarded(label) == label else guarded(label)
+        yield _decimal(row.onset), _decimal(row.offset), shown
+
+
+def _raven(rows: Sequence[Row], soft: bool, top: float) -> Iterator[Sequence[str]]:
+    yield [*_RAVEN_COLUMNS, *["Confidence"] * soft]
+    for number, row in enumerate(rows, start=1):
+        if "\t" in row.filename:
+            raise ValueError(f"Raven's tables cannot hold the tab in {row.filename!r}")
+        begin, end = _decimal(row.onset), _decimal(row.offset)
+        box = [str(number), "Spectrogram 1", "1", begin, end, "0.0", _decimal(top)]
+        texts = [guarded(row.filename), begin, guarded(row.event_label)]
+        yield [*box, *texts, *[_decimal(row.confidence)] * soft]
+
+
+def _decimal(value: Any) -> str:
+    """The shortest digits that read back equal, with no exponent."""
+    text = repr(abs(value))
+    return np.format_float_positional(value, trim="0") if "e" in text else text
+
+
+def _quoted(rows: Iterable[Sequence[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def _literal(rows: Iterable[Sequence[str]]) -> str:
+    """Audacity and Raven know no quoting, so it is used only where reading would strip quotes."""
+
+    def kept(cell: str) -> str:
+        return '"' + cell.replace('"', '""') + '"' if QUOTED.fullmatch(cell) else cell
+
+    return "".join("\t".join(map(kept, cells)) + "\n" for cells in rows)

@@ -1,0 +1,42 @@
+"""What is wrong with a data set, gathered so that it can be reported all at once."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from sed_aug.data.corpus import raise_problems
+
+_WARNINGS_SHOWN = 5
+
+
+class Findings:
+    """Messages by their kind. Training refuses `errors`, and goes on after `warnings`."""
+
+    def __init__(self) -> None:
+        self.errors: dict[str, list[str]] = defaultdict(list)
+        self.warnings: dict[str, list[str]] = defaultdict(list)
+
+    def error(self, kind: str, message: object) -> None:
+        self.errors[kind].append(str(message))
+
+    def warn(self, kind: str, message: object) -> None:
+        self.warnings[kind].append(str(message))
+
+
+@contextmanager
+def gathered(findings: Findings | None = None) -> Iterator[Findings]:
+    """The caller's `findings`, or new ones that end as warnings and one ValueError."""
+    if findings is not None:
+        yield findings
+        return
+    yield (findings := Findings())
+    for kind, messages in findings.warnings.items():
+        count = f"{kind} ({len(messages)}):\n" if len(messages) > 1 else ""
+        warnings.warn(count + "\n".join(first_few(messages, _WARNINGS_SHOWN)), stacklevel=4)
+    raise_problems([message for messages in findings.errors.values() for message in messages])
+
+
+def first_few(messages: Sequence[str], shown: int) -> list[str]:
+    hidden = len(messages) - shown
+    return [*messages[:shown], *[f"... and {hidden} more"] * (hidden > 0)]

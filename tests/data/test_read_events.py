@@ -1,0 +1,276 @@
+import csv
+import json
+
+import pytest
+
+pd = pytest.importorskip("pandas")
+
+from sed_aug.data import read_durations, read_events
+from sed_aug.data.annotations import jams, reading, text
+
+EVENTS = [[0.5, 1.25, "NA"], [2.0, 3.5, "1"], [4.0, 4.5, "None"]]
+RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
+
+
+def lines(header, row):
+    rows = [row.format(*event, n=n) for n, event in enumerate(EVENTS, 1)]
+    return "\n".join([*filter(None, [header]), *rows, ""])
+
+
+CLEAN = {
+    "desed": lines("filename\tonset\toffset\tevent_label", "a.wav\t{}\t{}\t{}"),
+    "per recording": lines("Start\tEnd\tLabel", "{}\t{}\t{}"),
+    "three": lines("", "{}\t{}\t{}"),
+    "four": lines("", "{}\t{}\t{}\t1"),
+    "named": lines("", "a.wav\t{}\t{}\t{}"),
+    "seven": lines("", "a.wav\tstreet\t{}\t{}\t{}\tmixture\ta001"),
+    "audacity": lines("", "{}\t{}\t{}\n\\\t100.5\t900.5"),
+    "raven": lines(
+        f"{RAVEN}\tCall",
+        "{n}\tWaveform 1\t1\t{0}\t{1}\t0\t9\t{2}\n{n}\tSpectrogram 1\t1\t{0}\t{1}\t0\t9\t{2}",
+    ),
+}
+SAVED = {
+    "clean": lambda s: s,
+    "windows": lambda s: "\ufeff" + s.replace("\n", "\r\n"),
+    "commas": lambda s: s.replace("\t", ","),
+    "german": lambda s: s.replace("\t", ";").replace(".", ",").replace(",wav", ".wav"),
+    "decimal commas": lambda s: s.replace(".", ",").replace(",wav", ".wav"),
+    "quoted": lambda s: '"' + s.strip().replace("\t", '"\t"').replace("\n", '"\n"') + '"',
+    "spaced": lambda s: s.replace("\t", " \t ").replace("Time (s)", "TIME(S)"),
+    "empty rows": lambda s: "\t\t\n" + s.replace("\n", "\t\t\n\n\t\t\t\n"),
+    "title": lambda s: 'Site 4, "north\t\t\n\n' + s,
+    "title and commas": lambda s: "2024 survey,,\n" + s.replace("\t", ","),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="a.txt", **options):
+        (tmp_path / name).write_bytes(content.encode())
+        return read_events(tmp_path / name, **options)
+
+    return read
+
+
+def values(table):
+    return table.fillna(-1).values.tolist()
+
+
+def scaper(*observations):
+    return json.dumps({"annotations": [{"namespace": "scaper", "data": observations}]})
+
+
+@pytest.mark.parametrize("saved", SAVED)
+@pytest.mark.parametrize("form", CLEAN)
+def test_every_form_reads_the_same_however_it_was_saved(read, form, saved):
+    table = read(SAVED[saved](CLEAN[form]))
+    assert list(table.columns)[4:] == ["confidence"] * (form == "four")
+    assert values(table.iloc[:, :4]) == [["a.wav", *event] for event in EVENTS]
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", f"{RAVEN}\tSpecies\t\n", "onset,offset,label"])
+def test_a_recordings_empty_file_is_a_clip_with_no_event(read, content):
+    assert values(read(content)) == [["a.wav", -1, -1, ""]]
+
+
+def test_a_list_can_start_with_a_clip_that_has_no_event(read):
+    table = read("b.wav\tpark\na.wav\tpark\t1\t2\tdog\tmixture\ta\n")
+    assert values(table) == [["b.wav", -1, -1, ""], ["a.wav", 1, 2, "dog"]]
+
+
+@pytest.mark.parametrize("row", ["a.wav\tdog, NA", 'a.wav,"dog,NA"', "a.wav,dog,NA"])
+def test_weak_labels_get_a_row_each(read, row):
+    table = read(f"File name{row[5]}Event labels\n{row}\nb.wav\n")
+    pairs = [("a.wav", "dog"), ("a.wav", "NA"), ("b.wav", "")]
+    assert values(table) == [[name, -1, -1, label, "weak"] for name, label in pairs]
+    assert values(read("filename\nb 1.wav\n")) == [["b 1.wav", -1, -1, "", "unlabelled"]]
+
+
+def test_a_list_of_names_may_have_commas_in_them(read):
+    assert read("filename\na, b.wav\n").filename.tolist() == ["a, b.wav"]
+
+
+def test_soft_values_and_ratings(read):
+    assert read("0\t1\tcar\t0,25\n1\t2\tcar\t0\n").confidence.tolist() == [0.25, 0]
+    header = "filename,onset,offset,event_label,confidence\n"
+    assert read(f"{header}a,0,1,x,0.5\na,1,2,x\n").confidence.tolist() == [0.5, 1]
+    with pytest.warns(UserWarning, match="line 3: .*got 'high', so the column is left out"):
+        assert "confidence" not in read(f"{header}a,0,1,x,1\na,1,2,x,high\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("0\t1\tcar\t0.5\n1\t2\tcar\t7\n", "line 2: the confidence must be .* got '7'"),
+        ("0\t1\tcar\t0.5\n1\t2\tcar\n", "line 2: the confidence must be"),
+        ("0.5\tl.2\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
+        ("O.5\t1.2\tdog\n1\t2\tdog\n", "line 1: the onset must be"),
+        ("0.5 1.2 dog\n1\t2\tdog\n", "line 2: the onset must be"),
+        ("0.5\t1.2\t\n", "line 1: the event_label is empty"),
+        ("0,5,1,25,dog\n", "line 1: there is no header"),
+        ("start\tlength\tlabel\n1\t2\tdog\n", "line 1: .* is no known header"),
+        ("filename,from,to,label\na.wav,1,2,dog\n", "line 1: .* is no known header"),
+        ("filename,onset,duration,label\na.wav,1,2,dog\n", "line 1: .* is no known header"),
+        ("onset,offset,dog,cat\n0,1,0.5,0.5\n", "line 1: no column is named event_label"),
+        (f"{RAVEN}\tCall\tNotes\n1\tS\t1\t0\t1\t0\t9\tx\ty\n", "line 1: .*one of call, notes"),
+        (f"{RAVEN}\tScore\n1\tS\t1\t0\t1\t0\t9\t3\n", "line 1: .*set label_column"),
+        (f"{RAVEN}\tCall\n1\tS\t1\t0\t1\t0\t9\tx\n2\tS\t1\t0\t1\n", "line 3: .* has no label"),
+        (f"{RAVEN}\tCall\n1\tS\t1\t2\t1\t0\t9\tx\n", "line 2: the offset 1 is before"),
+        ("Begin Time (s),End Time (s),Begin File,C\n0,1,a,x\n9,9,b,x", "line 1: .*File Offset"),
+        ("Begin Time (s),End Time (s),File Offset (s),C\n70,71,10,x", "line 2: .*Begin File"),
+    ],
+)
+def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
+    with pytest.raises(ValueError, match=rf"a\.txt, {message}"):
+        read(content)
+
+
+def test_ravens_label_column(read):
+    table = f'{RAVEN}\tAnnotation\tSpecies\tNotes\n1\tS\t1\t0\t1\t0\t9\t\tWOTH\t"faint\n'
+    assert read(table).event_label.tolist() == ["WOTH"]
+    assert read(table, label_column="notes").event_label.tolist() == ['"faint']
+    with pytest.raises(ValueError, match="line 1: no column is named 'Sex'"):
+        read(table, label_column="Sex")
+
+
+@pytest.mark.parametrize(
+    ("column", "files", "names"),
+    [
+        ("Begin File", ["x.wav", "y.wav"], ["x.wav", "y.wav"]),
+        ("Begin Path", [r"F:\rec\x.wav", r"F:\rec\y.wav"], ["x.wav", "y.wav"]),
+        ("Begin Path", ["/rec/1/x.wav", "/rec/2/x.wav"], ["1/x.wav", "2/x.wav"]),
+    ],
+)
+def test_a_raven_table_over_several_files(read, column, files, names):
+    table = read(
+        f"{RAVEN}\t{column}\tFile Offset (s)\tPeak Freq (Hz)\tCall\n"
+        f"1\tS\t1\t1.23456789\t2\t0\t9\t{files[0]}\t1.2346\t5\tx\n"
+        f"2\tS\t1\t305.1\t305.4\t0\t9\t{files[1]}\t5.1\t5\ty\n"
+    )
+    assert values(table) == [[names[0], 1.23456789, 2, "x"], [names[1], 5.1, 5.4, "y"]]
+
+
+def test_names_and_labels_to_ignore(read, tmp_path):
+    (tmp_path / "map.csv").write_text('index,mid,display_name\n0,/m/1,"Gull, seagull"\n')
+    content = "a.wav\t0\t1\t/m/1\na.wav\t1\t2\tSIL\nb.wav\t0\t1\tSIL\nb.wav\t1\t2\tSIL\n"
+    expected = [["a.wav", 0, 1, "Gull, seagull"], ["b.wav", -1, -1, ""]]
+    assert values(read(content, names=tmp_path / "map.csv", ignore="SIL")) == expected
+    assert values(read(content, names={"/m/1": "Gull, seagull"}, ignore=["SIL"])) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{\n]", "line 2: this is not JSON"),
+        ("[" * 100_000, "nested too deeply"),
+        ("[]", "one annotation of Scaper's, and holds 0"),
+        (scaper({"time": 0, "duration": 1}), "event 1: an event needs"),
+        (scaper({"time": -1, "duration": 1, "value": {"label": "x"}}), "event 1: the time"),
+    ],
+    ids=range(5),
+)
+def test_a_wrong_jams_file(read, content, message):
+    with pytest.raises(ValueError, match=rf"a\.jams.*{message}"):
+        read(content, "a.jams")
+
+
+def test_files_past_the_limits_and_binary_ones_are_refused(read, tmp_path, monkeypatch):
+    for name, limit in ("big.tsv", reading.MAX_TABLE_BYTES), ("big.jams", jams.MAX_JAMS_BYTES):
+        with (tmp_path / name).open("wb") as file:
+            file.truncate(limit + 1)
+        with pytest.raises(ValueError, match=f"limit for such a file is {limit >> 20} MB"):
+            read_events(tmp_path / name)
+    with pytest.raises(ValueError, match="no header"):
+        read("\0" * 1_000_000)
+    monkeypatch.setattr(text, "MAX_LINES", 3)
+    assert len(read(CLEAN["three"])) == 3
+    with pytest.raises(ValueError, match="more than 3 lines"):
+        read(CLEAN["desed"])
+
+
+def test_a_folder_names_each_files_recording(tmp_path):
+    (tmp_path / "site").mkdir()
+    files = {
+        "a.txt": "0\t1\tx",
+        "a.jams": scaper({"time": 0, "duration": 1, "value": {"label": "x"}}),
+        "site/b.Table.1.selections.txt": f"{RAVEN}\tCall\n1\tS\t1\t2\t3\t0\t9\ty",
+        "site/b.FLAC": "",
+        "README.txt": "Notes",
+        "._a.txt": "\0",
+        "lengths.tsv": "filename\tduration\na.wav\t10",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    assert values(read_events(tmp_path)) == [["a.wav", 0, 1, "x"], ["site/b.FLAC", 2, 3, "y"]]
+    (tmp_path / "a.txt").write_text("0\t2\tx")
+    with pytest.raises(ValueError, match=r"a\.txt, line 1: a\.wav has other labels in .*a\.jams"):
+        read_events(tmp_path)
+    assert values(read_events(tmp_path, pattern="a.txt")) == [["a.wav", 0, 2, "x"]]
+
+
+def test_durations(tmp_path):
+    (path := tmp_path / "d.csv").write_text("Title\nFile name;Duration\na.wav;1,5\n\nb.wav;2\n")
+    assert read_durations(path) == {"a.wav": 1.5, "b.wav": 2}
+    path.write_text("filename,duration\na.wav,1\na.wav,2\n")
+    with pytest.raises(ValueError, match=r"line 3: a\.wav already has the duration 1"):
+        read_durations(path)
+
+
+def split_lines(path):
+    with path.open(newline="") as file:
+        return list(csv.reader(file, delimiter="\t"))
+
+
+@pytest.mark.parametrize(
+    ("name", "recording", "columns"),
+    [
+        ("audacity/100_marron1_May_24_2016_62101389", ".audacity.txt", (0, 1, 2)),
+        ("audacity/spinetail", ".txt", (0, 1, 2)),
+        ("dcase2016/dev_1_ebr_0_nec_5_poly_1", ".txt", (0, 1, 2)),
+        ("jams/soundscape_20200501_44100", ".txt", (0, 1, 2)),
+        ("raven/Recording_1_Segment_02", ".Table.1.selections.txt", (3, 4, 7)),
+        ("raven/Recording_1_Segment_07", ".Table.1.selections.txt", (3, 4, 7)),
+    ],
+)
+def test_real_files_of_one_recording(real_data, name, recording, columns):
+    path, (onset, offset, label) = real_data / "annotations" / (name + recording), columns
+    rows = [row for row in split_lines(path) if row[0] not in ("\\", "Selection")]
+    filename = name.partition("/")[2] + ".wav"
+    expected = [[filename, float(row[onset]), float(row[offset]), row[label]] for row in rows]
+    assert values(read_events(path)) == expected
+
+
+def test_real_scaper_files_say_what_scapers_own_list_says(real_data):
+    folder = real_data / "annotations/jams"
+    stem = folder / "soundscape_20200501_44100"
+    pd.testing.assert_frame_equal(read_events(f"{stem}.jams"), read_events(f"{stem}.txt"))
+    assert read_events(folder).event_label.tolist() == ["", "siren", "car_horn", "human_voice"]
+    empty = read_events(real_data / "annotations/raven/EmptyExample.Table.1.selections.txt")
+    assert values(empty) == [["EmptyExample.wav", -1, -1, ""]]
+
+
+def test_real_desed_tables(real_data):
+    folder = real_data / "annotations/desed"
+    listed = [(n, x) for n, xs in split_lines(folder / "weak.tsv")[1:] for x in xs.split(",")]
+    weak = dict.fromkeys(listed)  # three rows name a class twice
+    assert values(read_events(folder / "weak.tsv")) == [[n, -1, -1, x, "weak"] for n, x in weak]
+    path = folder / "unlabel_in_domain.tsv"
+    assert values(read_events(path)) == [
+        [name, -1, -1, "", "unlabelled"] for [name] in split_lines(path)[1:]
+    ]
+    path = folder / "validation_durations.tsv"
+    assert read_durations(path) == {name: float(s) for name, s in split_lines(path)[1:]}
+    with pytest.raises(ValueError, match="lists durations and no events"):
+        read_events(path)
+
+
+def test_real_audioset_tables(real_data):
+    folder = real_data / "annotations/audioset_strong"
+    path, names = folder / "gun_ov_audioset_eval_strong.tsv", folder / "mid_to_display_name.tsv"
+    named = dict(split_lines(names))
+    rows = [[clip, float(a), float(b), mid] for clip, a, b, mid in split_lines(path)[1:]]
+    assert values(read_events(path)) == [[*row[:3], named[row[3]]] for row in rows]
+    assert values(read_events(path, names={})) == rows
+    with pytest.raises(ValueError, match="maps ids to names"):
+        read_events(names)
