@@ -10,10 +10,34 @@ defaults:
 seed: 0  # weights, order of clips and augmentation; scenes have data.seed
 monitor: psds1  # the validation score that picks the checkpoint
 
+checkpoint: null  # a checkpoint or run folder whose weights to start from
+resume: false  # go on from last.ckpt in hydra.run.dir, if there is one
+teacher: null  # see experiment=mean_teacher
+microphone: null  # [[hertz, decibels], ...]: also score the test clips through this response
+
+data:
+  batch_size: 16
+  quotas: null  # {strong: N, weak: N, unlabelled: N} in each training batch
+  keep_labels: null  # {strong: N, weak: N}: the other training clips lose their labels
+  window_seconds: 30
+  bucket_by_length: false
+  balance_classes: false
+  keep_gaps: false
+  embeddings: null
+  pseudo_labels: null
+  num_workers: 0
+  features_on: workers
+  keep_in_memory: false
+  cache_dir: null
+
 optim:
   lr: 0.003
   weight_decay: 0.01
+  schedule: cosine
+  warm_up: 0.1
   weak_weight: 0.5
+  weak_on_strong: true
+  pseudo_weight: 1.0
 
 scoring:
   median_seconds: 0.45
@@ -23,6 +47,8 @@ scoring:
 hydra:
   job:
     name: train_sed
+  run:
+    dir: ${oc.env:SED_AUG_RUN_DIR,outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}}
   help:
     template: |
       Train and score a sound event detector.

@@ -1,6 +1,6 @@
 """Train and score a sound event detector: python recipes/train_sed.py aug=mixup+filtaug"""
 
-from sed_aug.training.cli import main
+from sed_aug.commands.train import main
 
 if __name__ == "__main__":
     main()

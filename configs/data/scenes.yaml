@@ -7,9 +7,3 @@ duration: 5.12
 events_per_scene: [1, 3]
 snr_db: [0, 15]
 seed: 0
-
-keep_gaps: false
-batch_size: 16
-num_workers: 0
-features_on: workers
-keep_in_memory: false

@@ -25,6 +25,14 @@ class Audio(Protocol):
         """The mono float32 samples."""
 
 
+def part_of(audio: Audio, start: float, duration: float, sample_rate: int) -> Tensor:
+    """Some seconds of `audio`, without the rest if it has a `part` method, as files do."""
+    if hasattr(audio, "part"):
+        return audio.part(start, duration, sample_rate)
+    first = round(start * sample_rate)
+    return audio.load(sample_rate)[first : first + round(duration * sample_rate)].clone()
+
+
 @dataclass(frozen=True)
 class Clip:
     """A sound, and what is known of it.

@@ -1,7 +1,7 @@
 """The LightningDataModule."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,25 +11,28 @@ from torch.utils.data import DataLoader
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
+from sed_aug.data.cache import FeatureCache
+from sed_aug.data.collation import collate_features, collate_for_device, collate_waveforms
 from sed_aug.data.corpus import Clip, Corpus
-from sed_aug.data.dataset import (
-    ClipDataset,
-    Example,
-    collate_features,
-    collate_for_device,
-    collate_waveforms,
-)
+from sed_aug.data.dataset import ClipDataset, Example
 from sed_aug.data.labeller import Labeller
+from sed_aug.data.sampler import ClipSampler
+from sed_aug.data.stored_streams import Folders, Place, stored_streams
 from sed_aug.data.synthetic import synthetic_scenes
+from sed_aug.data.windows import windowed
 from sed_aug.features import FrontEnd, LogMel, OnLabelGrid
 from sed_aug.scale import Scale
+from sed_aug.storage import check_version
+
+STATE_VERSION = 1
 
 
 class SEDDataModule(LightningDataModule):
     """Batches of padded log-mels with their labels, named as the callbacks expect.
 
     A batch is a dict of `features` (B, F, T), `scale`, `lengths` (B,), `strong`
-    (B, K, T / label_pool), `weak` (B, K) and `clip_ids`.
+    (B, K, T / label_pool), `weak` (B, K) and `clip_ids`. Where not all clips have strong labels,
+    `groups` (B,) is 0 for those that do, 1 for weak and 2 for unlabelled ones.
 
     Args:
         corpus: the clips; by default `synthetic_scenes()`.
@@ -44,6 +47,13 @@ class SEDDataModule(LightningDataModule):
         train_waveforms: leave training batches as `waveform` (B, N), `sample_rate` and `lengths`
             in samples, spanning the same time as `strong`, for augmentations of waveforms.
             `extractor.extract(batch)` then makes the features.
+        window_seconds: cut longer clips into equal windows of at most this length.
+        quotas, bucket_by_length, balance_classes, seed: as for `ClipSampler`.
+        cache_dir: a folder in which the features of audio files are kept between runs.
+        embeddings: a folder with CLIP.npy (D, frames) for each clip, or one for each split.
+            Batches hold them as `embeddings`, at the rate of `strong`.
+        pseudo_labels: a folder with probabilities (K, frames) for each training clip, which
+            become `pseudo_strong`.
     """
 
     def __init__(
@@ -58,6 +68,14 @@ class SEDDataModule(LightningDataModule):
         features_on: str = "workers",
         keep_in_memory: bool = False,
         train_waveforms: bool = False,
+        window_seconds: float | None = None,
+        quotas: Mapping[str, int] | None = None,
+        bucket_by_length: bool = False,
+        balance_classes: bool = False,
+        seed: int | None = None,
+        cache_dir: Place | None = None,
+        embeddings: Folders | None = None,
+        pseudo_labels: Place | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(corpus, Corpus | None):
@@ -73,7 +91,26 @@ class SEDDataModule(LightningDataModule):
         self.keep_in_memory = arguments.flag("keep_in_memory", keep_in_memory)
         self.train_waveforms = train_waveforms
         self._labeller = Labeller(self.classes, self.label_pool, self.label_seconds, keep_gaps)
+        self._clips = dict(self.corpus.splits)
+        if window_seconds is not None:
+            seconds = arguments.positive("window_seconds", window_seconds)
+            for split, clips in self.corpus.splits.items():
+                self._clips[split] = windowed(clips, seconds, self.label_seconds)
+        self.sampler = None
+        if "train" in self._clips:
+            self.sampler = ClipSampler(
+                self.clips("train"),
+                self.batch_size,
+                quotas,
+                bucket_by_length=bucket_by_length,
+                balance_classes=balance_classes,
+                seed=seed,
+            )
+        self._stored = stored_streams(self.corpus, embeddings, pseudo_labels)
+        if cache_dir is not None and features_on == "device":
+            raise ValueError("cache_dir keeps the workers' features, so features_on must be theirs")
         self.measured = self.front_end.measure(self._training_audio())
+        self._cache = None if cache_dir is None else FeatureCache(cache_dir, self.front_end)
         # Apart from the one that workers use, which must stay on the CPU.
         self.extractor = OnLabelGrid(copy.deepcopy(self.front_end), self.label_pool)
         self._datasets: dict[str, ClipDataset | list[Example]] = {}
@@ -88,9 +125,15 @@ class SEDDataModule(LightningDataModule):
         return self.label_pool * self.front_end.hop_length / self.front_end.sample_rate
 
     def clips(self, split: str) -> Sequence[Clip]:
+        """As they are loaded: a long recording as its windows."""
         if split not in self.corpus.splits:
             raise ValueError(f"the data has no {split} split, only {list(self.corpus.splits)}")
-        return self.corpus.splits[split]
+        return self._clips[split]
+
+    def dataset(self, split: str) -> ClipDataset:
+        as_waveforms = self.features_on == "device" or self._stays_waveform(split)
+        clips, stored = self.clips(split), self._stored[split]
+        return ClipDataset(clips, self.front_end, self._labeller, as_waveforms, stored, self._cache)
 
     def train_dataloader(self) -> DataLoader[Example]:
         return self._loader("train")
@@ -111,20 +154,32 @@ class SEDDataModule(LightningDataModule):
         features = made.signal[..., : batch["strong"].shape[-1] * self.label_pool].contiguous()
         return {"features": features, "scale": made.scale, **batch, "lengths": made.lengths}
 
+    def state_dict(self) -> dict[str, Any]:
+        if self.sampler is None or self.trainer is None:
+            return {}
+        next_epoch = self.trainer.fit_loop.epoch_progress.current.started
+        return {"version": STATE_VERSION, "seed": self.sampler.current_seed(), "epoch": next_epoch}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if self.sampler is not None and state_dict:
+            check_version("the checkpoint's order of clips", state_dict["version"], STATE_VERSION)
+            # Workers start on the first batches before Lightning tells the sampler the epoch.
+            self.sampler.fixed_seed, self.sampler.epoch = state_dict["seed"], state_dict["epoch"]
+
     def _training_audio(self) -> Iterator[Tensor]:
         for clip in self.clips("train"):
             yield clip.audio.load(self.front_end.sample_rate)
 
     def _loader(self, split: str) -> DataLoader[Example]:
         if split not in self._datasets:
-            as_waveforms = self.features_on == "device" or self._stays_waveform(split)
-            dataset = ClipDataset(self.clips(split), self.front_end, self._labeller, as_waveforms)
+            dataset = self.dataset(split)
             examples = map(dataset.__getitem__, range(len(dataset)))
             self._datasets[split] = list(examples) if self.keep_in_memory else dataset
+        sampler = self.sampler if split == "train" else None
         return DataLoader(
             self._datasets[split],  # type: ignore[arg-type]
-            self.batch_size,
-            shuffle=split == "train",
+            self.batch_size if sampler is None else sampler.batch_size,
+            sampler=sampler,
             num_workers=self.num_workers,
             persistent_workers=self.num_workers > 0,
             pin_memory=self.trainer is not None

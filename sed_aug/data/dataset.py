@@ -1,15 +1,16 @@
-"""Clips as tensors, and their padding into batches."""
+"""Clips as tensors."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import torch
 from torch import Tensor
-from torch.nn.functional import pad
 from torch.utils.data import Dataset
 
-from sed_aug.data.corpus import Clip
+from sed_aug.data.cache import FeatureCache, Features
+from sed_aug.data.corpus import SUPERVISIONS, Clip
 from sed_aug.data.labeller import Labeller
+from sed_aug.data.stored_streams import StoredStream
+from sed_aug.data.windows import origin
 from sed_aug.features import FrontEnd
 from sed_aug.scale import Scale
 
@@ -17,97 +18,57 @@ from sed_aug.scale import Scale
 class Example(NamedTuple):
     clip_id: str
     signal: Tensor  # features (F, T) or a waveform (N,), without padding
+    scale: Scale | None  # of features
     strong: Tensor
     weak: Tensor
-    scale: Scale | None  # of features
+    stored: dict[str, Tensor]  # embeddings and pseudo-labels, at the rate of `strong`
+    group: int | None
 
 
 class ClipDataset(Dataset[Example]):
     """Each clip's features, or its waveform, and its labels."""
 
     def __init__(
-        self, clips: Sequence[Clip], front_end: FrontEnd, labeller: Labeller, as_waveforms: bool
+        self,
+        clips: Sequence[Clip],
+        front_end: FrontEnd,
+        labeller: Labeller,
+        as_waveforms: bool,
+        stored: Mapping[str, StoredStream] | None = None,
+        cache: FeatureCache | None = None,
     ) -> None:
         self.clips = clips
         self.front_end = front_end
         self.labeller = labeller
         self.as_waveforms = as_waveforms
+        self.stored = stored or {}
+        self.cache = cache
+        self.has_groups = any(clip.supervision != "strong" for clip in clips)
 
     def __len__(self) -> int:
         return len(self.clips)
 
     def __getitem__(self, index: int) -> Example:
-        clip, front_end = self.clips[index], self.front_end
-        signal = clip.audio.load(front_end.sample_rate)
-        frames = int(front_end.frame_count(len(signal)))
-        scale = None
-        if not self.as_waveforms:
-            features, _, scale = front_end.with_scale(signal[None])
-            signal = features[0, :, :frames]
-        strong, weak = self.labeller.strong(clip.events, frames), self.labeller.weak(clip.events)
-        return Example(clip.id, signal, strong, weak, scale)
+        clip = self.clips[index]
+        if self.as_waveforms:
+            signal, scale = clip.audio.load(self.front_end.sample_rate), None
+            frames = int(self.front_end.frame_count(len(signal)))
+        else:
+            cache = self.cache
+            signal, scale = cache.features(clip, self._features) if cache else self._features(clip)
+            frames = signal.shape[-1]
+        strong = self.labeller.strong(clip.events, frames, clip.confidences)
+        weak = self.labeller.weak(clip.events, clip.confidences, clip.tags)
+        whole, start = origin(clip)
+        grid = strong.shape[-1], self.labeller.frame_seconds
+        stored = {
+            name: stream.read(whole.id, whole.audio.duration, start, *grid)
+            for name, stream in self.stored.items()
+        }
+        group = SUPERVISIONS.index(clip.supervision) if self.has_groups else None
+        return Example(clip.id, signal, scale, strong, weak, stored, group)
 
-
-def padded_to(stream: Tensor, frames: int) -> Tensor:
-    """`stream` (..., T) cut, or padded with zeros, to `frames`."""
-    return pad(stream, (0, frames - stream.shape[-1]))
-
-
-def collate_features(examples: Sequence[Example], label_pool: int) -> dict[str, Any]:
-    """Pads features to whole label frames, so that both span the same time."""
-    label_frames = _label_frames(examples)
-    return {
-        "features": _stacked([e.signal for e in examples], label_frames * label_pool),
-        "scale": _joined([e.scale for e in examples if e.scale is not None]),
-        **_lengths_and_labels(examples, label_frames),
-    }
-
-
-def collate_waveforms(
-    examples: Sequence[Example], label_samples: int, sample_rate: int
-) -> dict[str, Any]:
-    """Pads waveforms and labels to the same time, in label frames of `label_samples`."""
-    label_frames = _spanned_label_frames(examples, label_samples)
-    return {
-        "waveform": _stacked([e.signal for e in examples], label_frames * label_samples),
-        "sample_rate": sample_rate,
-        **_lengths_and_labels(examples, label_frames),
-    }
-
-
-def collate_for_device(examples: Sequence[Example], label_samples: int) -> dict[str, Any]:
-    """The labels of `collate_features`, with the `audio` that the features are yet to come from."""
-    samples = _spanned_label_frames(examples, label_samples) * label_samples
-    return {
-        "audio": _stacked([e.signal for e in examples], samples),
-        **_lengths_and_labels(examples, _label_frames(examples)),
-    }
-
-
-def _label_frames(examples: Sequence[Example]) -> int:
-    return max(1, *(e.strong.shape[-1] for e in examples))
-
-
-def _spanned_label_frames(examples: Sequence[Example], label_samples: int) -> int:
-    """Some front ends' frames, and so their labels, stop short of the audio's end."""
-    return max(_label_frames(examples), *(-(-len(e.signal) // label_samples) for e in examples))
-
-
-def _lengths_and_labels(examples: Sequence[Example], label_frames: int) -> dict[str, Any]:
-    return {
-        "lengths": torch.tensor([e.signal.shape[-1] for e in examples]),
-        "strong": _stacked([e.strong for e in examples], label_frames),
-        "weak": torch.stack([e.weak for e in examples]),
-        "clip_ids": [e.clip_id for e in examples],
-    }
-
-
-def _stacked(streams: Sequence[Tensor], frames: int) -> Tensor:
-    return torch.stack([padded_to(stream, frames) for stream in streams])
-
-
-def _joined(scales: Sequence[Scale]) -> Scale:
-    """One scale for the clips of one front end."""
-    first = scales[0]
-    own = {name: torch.cat([scale.per_clip[name] for scale in scales]) for name in first.per_clip}
-    return Scale(**{"slope": first.slope, "offset": first.offset, **own}) if own else first
+    def _features(self, clip: Clip) -> Features:
+        samples = clip.audio.load(self.front_end.sample_rate)
+        features, _, scale = self.front_end.with_scale(samples[None])
+        return features[0, :, : int(self.front_end.frame_count(len(samples)))], scale

@@ -1,7 +1,7 @@
 """From events in seconds to label tensors."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, repeat
 
 import torch
 from torch import Tensor
@@ -21,15 +21,36 @@ class Labeller:
         self.frame_seconds = frame_seconds
         self.keep_gaps = arguments.flag("keep_gaps", keep_gaps)
 
-    def weak(self, events: Sequence[Event]) -> Tensor:
-        labels = torch.zeros(len(self.rows))
-        labels[[self.rows[event.label] for event in events]] = 1
-        return labels
+    def weak(
+        self,
+        events: Sequence[Event],
+        confidences: Sequence[float] | None = None,
+        tags: Sequence[str] = (),
+    ) -> Tensor:
+        """(K,): each class's highest confidence."""
+        labels = [float(name in tags) for name in self.rows]
+        for event, confidence in zip(events, confidences or repeat(1.0), strict=False):
+            row = self.rows[event.label]
+            labels[row] = max(labels[row], confidence)
+        return torch.tensor(labels)
 
-    def strong(self, events: Sequence[Event], feature_frames: int) -> Tensor:
-        """(K, frames): 1 where a frame's middle is in an event, which always gets at least one."""
+    def strong(
+        self,
+        events: Sequence[Event],
+        feature_frames: int,
+        confidences: Sequence[float] | None = None,
+    ) -> Tensor:
+        """(K, frames): 1 where a frame's middle is in an event, which always gets at least one.
+
+        With `confidences`, the highest of the events there.
+        """
         frames = -(-feature_frames // self.pool)
         labels = torch.zeros(len(self.rows), frames)
+        if confidences is not None:
+            for confidence, event in sorted(zip(confidences, events, strict=True)):
+                span = self._span(event, frames)
+                labels[self.rows[event.label], span.start : span.stop] = confidence
+            return labels
         events = sorted(merge_overlaps(events), key=lambda event: (event.label, event.onset))
         spans = [self._span(event, frames) for event in events]
         if self.keep_gaps:

@@ -21,6 +21,7 @@ class CRNN(nn.Module):
             ReLU and the maximum.
         recurrent, hidden, layers: "gru" or "lstm", its units in each direction, and its depth.
         conv_dropout, dropout: after each block, and before the outputs.
+        embedding_size: of embeddings at the outputs' rate, which join the convolutions' result.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class CRNN(nn.Module):
         layers: int = 1,
         conv_dropout: float = 0.0,
         dropout: float = 0.2,
+        embedding_size: int | None = None,
     ) -> None:
         super().__init__()
         if not len(channels) == len(time_pools) == len(band_pools):
@@ -57,6 +59,10 @@ class CRNN(nn.Module):
         )
         cell = _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
         width = channels[-1] * math.ceil(n_mels / math.prod(band_pools))
+        self.merge = None
+        if embedding_size is not None:
+            size = arguments.integer("embedding_size", embedding_size, low=1)
+            self.merge = nn.Linear(width + size, width)
         self.recurrent = nn.ModuleList(
             _BothWays(cell, 2 * hidden if layer else width, hidden)
             for layer in range(arguments.integer("layers", layers, low=1))
@@ -66,8 +72,12 @@ class CRNN(nn.Module):
         nn.init.constant_(self.frame_head.bias, _INITIAL_LOGIT)
         self.attention_head = nn.Linear(2 * hidden, n_classes)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, features: Tensor, lengths: Tensor, embeddings: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """From (B, F, T): frame logits (B, K, ceil(T / time_pool)) and clip scores (B, K)."""
+        if (embeddings is None) != (self.merge is None):
+            raise ValueError("a model takes embeddings if, and only if, it has an embedding_size")
         frames = math.ceil(features.shape[-1] / self.time_pool)
         lengths = lengths.clamp(min=1).cpu()
         # (B, C, T, F) with channels last keeps each frame together in memory.
@@ -76,11 +86,14 @@ class CRNN(nn.Module):
         for block in self.blocks:
             x, lengths = block(x, lengths)
         x, lengths = x.permute(0, 2, 3, 1).flatten(2), lengths.to(x.device)
+        padding = torch.arange(x.shape[1], device=x.device) >= lengths[:, None, None]
+        if self.merge is not None and embeddings is not None:
+            embeddings = embeddings[..., : x.shape[1]].masked_fill(padding, 0)
+            x = self.merge(torch.cat([x, embeddings.transpose(1, 2).to(x.dtype)], -1))
         for layer in self.recurrent:
             x = layer(x, lengths)
         x = self.dropout(x)
         logits = self.frame_head(x).transpose(1, 2).float()
-        padding = torch.arange(x.shape[1], device=x.device) >= lengths[:, None, None]
         attention = self.attention_head(x).transpose(1, 2).float().masked_fill(padding, -math.inf)
         clip_scores = (logits.sigmoid() * attention.softmax(-1)).sum(-1)
         return nn.functional.pad(logits, (0, frames - x.shape[1])), clip_scores

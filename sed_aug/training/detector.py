@@ -1,6 +1,5 @@
 """The LightningModule that the recipe trains."""
 
-import math
 from typing import Any
 
 import torch
@@ -10,11 +9,11 @@ from torch import Tensor, nn
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
-from sed_aug.training.loss import detection_loss
+from sed_aug.training.loss import Outputs, detection_loss
+from sed_aug.training.schedules import SCHEDULES
 from sed_aug.training.scoring import Scorer
 
-CHECKPOINT_VERSION = 1
-_WARM_UP_SHARE = 0.1
+CHECKPOINT_VERSION = 2
 
 
 class Detector(LightningModule):
@@ -23,9 +22,12 @@ class Detector(LightningModule):
     Args:
         network: from features and lengths to frame logits and clip scores, like `CRNN`.
         settings: plain values for checkpoints to carry, such as the front end's and the model's.
-        lr: AdamW's peak learning rate, between a linear warm-up and a cosine decay.
-        weak_weight: of the clip labels' loss, beside the frame labels'.
+        lr: AdamW's peak learning rate.
+        schedule, warm_up: "cosine" or "ramp", and the share of the steps in which the rate rises.
+        weak_weight, pseudo_weight, weak_on_strong: as for `detection_loss`.
     """
+
+    scored_weights = "network"  # the submodule that is scored, and that predicts
 
     def __init__(
         self,
@@ -35,6 +37,10 @@ class Detector(LightningModule):
         lr: float = 3e-3,
         weight_decay: float = 0.01,
         weak_weight: float = 0.5,
+        pseudo_weight: float = 1.0,
+        weak_on_strong: bool = True,
+        schedule: str = "cosine",
+        warm_up: float = 0.1,
     ) -> None:
         super().__init__()
         self.network = network
@@ -43,28 +49,30 @@ class Detector(LightningModule):
         self.lr = arguments.positive("lr", lr)
         self.weight_decay = arguments.number("weight_decay", weight_decay, low=0)
         self.weak_weight = arguments.number("weak_weight", weak_weight, low=0)
+        self.pseudo_weight = arguments.number("pseudo_weight", pseudo_weight, low=0)
+        self.weak_on_strong = arguments.flag("weak_on_strong", weak_on_strong)
+        self.schedule = SCHEDULES[arguments.choice("schedule", schedule, SCHEDULES)]
+        self.warm_up = arguments.number("warm_up", warm_up, 0, 1)
 
-    def forward(self, features: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        return self.network(features, lengths)
+    def forward(
+        self, features: Tensor, lengths: Tensor, embeddings: Tensor | None = None
+    ) -> Outputs:
+        batch = {"features": features, "lengths": lengths, "embeddings": embeddings}
+        return outputs_of(getattr(self, self.scored_weights), batch)
+
+    def loss(self, outputs: Outputs, batch: dict[str, Any]) -> Tensor:
+        return detection_loss(
+            *outputs, streams_of(batch), self.weak_weight, self.pseudo_weight, self.weak_on_strong
+        )
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
-        streams = _streams(batch)
-        logits, clip_scores = self(batch["features"], batch["lengths"])
-        loss = detection_loss(logits, clip_scores, streams, self.weak_weight)
-        self.log(
-            "train/loss",
-            loss,
-            on_step=False,
-            on_epoch=True,
-            prog_bar=True,
-            sync_dist=True,
-            batch_size=streams.clips,
-        )
+        loss = self.loss(outputs_of(self.network, batch), batch)
+        self.log_mean("train/loss", loss, batch, prog_bar=True)
         return loss
 
     def validation_step(self, batch: dict[str, Any], batch_idx: int) -> None:
-        logits, _ = self(batch["features"], batch["lengths"])
-        valid_frames = _streams(batch).valid_frames(logits.shape[-1])
+        logits, _ = self(batch["features"], batch["lengths"], batch.get("embeddings"))
+        valid_frames = streams_of(batch).valid_frames(logits.shape[-1])
         self.scorer.add(batch["clip_ids"], logits.sigmoid(), valid_frames)
 
     def test_step(self, batch: dict[str, Any], batch_idx: int) -> None:
@@ -78,21 +86,30 @@ class Detector(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
-        steps = max(self.trainer.estimated_stepping_batches, 1)
-
-        def factor(step: int) -> float:
-            warm_up = min((step + 1) / (_WARM_UP_SHARE * steps), 1)
-            return warm_up * (1 + math.cos(math.pi * min(step / steps, 1))) / 2
-
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: self.schedule(self.share_done(step), self.warm_up)
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        clips = vars(self.trainer)["datamodule"].clips("train")
         checkpoint["sed_aug"] = {
             "version": CHECKPOINT_VERSION,
             "classes": list(self.scorer.classes),
             "settings": self.settings,
+            "weights": self.scored_weights,
+            "clip_seconds": float(max(clip.audio.duration for clip in clips)),
         }
+
+    def share_done(self, step: int) -> float:
+        """Counts the middle of `step`, so that neither the first nor the last one is idle."""
+        return (step + 0.5) / max(self.trainer.estimated_stepping_batches, 1)
+
+    def log_mean(self, name: str, value: Tensor, batch: dict[str, Any], **options: Any) -> None:
+        size = len(batch["lengths"])
+        self.log(
+            name, value, on_step=False, on_epoch=True, sync_dist=True, batch_size=size, **options
+        )
 
     def _log_metrics(self, split: str) -> None:
         clips = vars(self.trainer)["datamodule"].clips(split)
@@ -102,5 +119,11 @@ class Detector(LightningModule):
             )
 
 
-def _streams(batch: dict[str, Any]) -> Batch:
-    return Batch(**{name: batch[name] for name in ("features", "lengths", "strong", "weak")})
+def outputs_of(network: nn.Module, batch: dict[str, Any]) -> Outputs:
+    embeddings = [] if batch.get("embeddings") is None else [batch["embeddings"]]
+    return network(batch["features"], batch["lengths"], *embeddings)
+
+
+def streams_of(batch: dict[str, Any]) -> Batch:
+    names = "features", "lengths", "strong", "weak", "pseudo_strong", "groups"
+    return Batch(**{name: batch[name] for name in names if name in batch})

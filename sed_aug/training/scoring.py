@@ -1,6 +1,7 @@
 """Collecting a split's frame scores, and scoring them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 import torch.distributed
@@ -8,10 +9,12 @@ from torch import Tensor
 
 from sed_aug import arguments, metrics
 from sed_aug.data import Clip
+from sed_aug.data.windows import origin
+from sed_aug.events import Event
 
 
 class Scorer:
-    """Median-filters frame scores, and holds them until the split is complete.
+    """Holds frame scores until the split is complete, and then median-filters and scores them.
 
     Args:
         label_seconds: the duration of a frame.
@@ -30,11 +33,13 @@ class Scorer:
     ) -> None:
         self.classes = classes
         self.label_seconds = label_seconds
-        width = arguments.number("median_seconds", median_seconds, low=0) / label_seconds
-        self.median_frames = 2 * int(width / 2) + 1
+        self.median_frames = median_frames(median_seconds, label_seconds)
         self.collar = arguments.number("collar", collar, low=0)
         self.threshold = arguments.number("threshold", threshold, 0, 1)
         self._scores: dict[str, np.ndarray] = {}
+        # Of the split that was finished last.
+        self.scores: dict[str, metrics.ClipScores] = {}
+        self.truth: dict[str, Sequence[Event]] = {}
 
     def add(self, clip_ids: Sequence[str], scores: Tensor, valid_frames: Tensor) -> None:
         if scores.isnan().any():
@@ -44,8 +49,7 @@ class Scorer:
             )
         rows = zip(clip_ids, scores.float().cpu().numpy(), valid_frames.tolist(), strict=True)
         for clip_id, clip_scores, frames in rows:
-            valid = clip_scores[:, : max(frames, 1)]
-            self._scores[clip_id] = metrics.median_filter(valid, self.median_frames)
+            self._scores[clip_id] = clip_scores[:, : max(frames, 1)].copy()
 
     def finish(self, clips: Sequence[Clip]) -> dict[str, float]:
         """The metrics of those `clips` that any rank has added. Each counts once."""
@@ -53,19 +57,45 @@ class Scorer:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             ranks *= torch.distributed.get_world_size()
             torch.distributed.all_gather_object(ranks, self._scores)
-        scores = {clip_id: frames for rank in ranks for clip_id, frames in rank.items()}
-        self._scores = {}
-        seen = [clip for clip in clips if clip.id in scores]
+        added = {clip_id: frames for rank in ranks for clip_id, frames in rank.items()}
+        self._scores, self.scores, self.truth = {}, {}, {}
+        for clip, frames in self._recordings(clips, added):
+            filtered = metrics.median_filter(frames, self.median_frames)
+            self.scores[clip.id] = timed_scores(filtered, self.label_seconds, clip.audio.duration)
+            self.truth[clip.id] = clip.true_events
         return metrics.evaluate(
-            {clip.id: self._timed(scores[clip.id], clip.audio.duration) for clip in seen},
-            {clip.id: clip.events for clip in seen},
-            self.classes,
-            collar=self.collar,
-            threshold=self.threshold,
+            self.scores, self.truth, self.classes, collar=self.collar, threshold=self.threshold
         )
 
-    def _timed(self, scores: np.ndarray, duration: float) -> metrics.ClipScores:
-        onsets = np.arange(scores.shape[1]) * self.label_seconds
-        # A centred front end can have a last frame that starts where the clip ends.
-        onsets = onsets[(onsets < duration - 1e-5) | (onsets == 0)]
-        return metrics.ClipScores(scores[:, : len(onsets)], np.append(onsets, duration))
+    def _recordings(
+        self, clips: Sequence[Clip], scores: dict[str, np.ndarray]
+    ) -> Iterator[tuple[Clip, np.ndarray]]:
+        """Joins windows again, so that an event across two of them is one event."""
+        for _, group in groupby(clips, key=lambda clip: origin(clip)[0].id):
+            windows = list(group)
+            if any(window.id not in scores for window in windows):  # a limit on the batches
+                yield from ((each, scores[each.id]) for each in windows if each.id in scores)
+                continue
+            parts = [
+                _resized(scores[window.id], round(window.audio.duration / self.label_seconds))
+                for window in windows[:-1]
+            ]
+            yield origin(windows[0])[0], np.hstack([*parts, scores[windows[-1].id]])
+
+
+def median_frames(median_seconds: float, label_seconds: float) -> int:
+    """The nearest odd number."""
+    width = arguments.number("median_seconds", median_seconds, low=0) / label_seconds
+    return 2 * int(width / 2) + 1
+
+
+def timed_scores(scores: np.ndarray, label_seconds: float, duration: float) -> metrics.ClipScores:
+    onsets = np.arange(scores.shape[1]) * label_seconds
+    # A centred front end can have a last frame that starts where the clip ends.
+    onsets = onsets[(onsets < duration - 1e-5) | (onsets == 0)]
+    return metrics.ClipScores(scores[:, : len(onsets)], np.append(onsets, duration))
+
+
+def _resized(scores: np.ndarray, frames: int) -> np.ndarray:
+    """Cut to `frames`, or with its last frame repeated."""
+    return scores.take(range(frames), axis=1, mode="clip")

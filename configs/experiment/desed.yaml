@@ -1,0 +1,33 @@
+# @package _global_
+# The DCASE 2023 task 4 baseline. data.root is the folder that holds audio/, metadata/ and
+# dcase_synth/, which the baseline calls data/dcase/dataset.
+defaults:
+  - override /aug: dcase2023
+  - override /features: clip_minmax
+  - override /data: desed
+  - override /model: dcase
+
+seed: 42
+
+data:
+  quotas: {strong: 12, weak: 12, unlabelled: 24}
+  batch_size: 24
+  num_workers: 6
+
+teacher:
+  decay: 0.999
+  weight: 2.0
+  warm_up: 0.25
+  scored: student
+
+optim:
+  lr: 0.001
+  weight_decay: 0.0
+  schedule: ramp
+  warm_up: 0.25
+  weak_weight: 1.0
+  weak_on_strong: false
+
+trainer:
+  max_epochs: 200
+  gradient_clip_val: 0.0

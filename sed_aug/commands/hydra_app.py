@@ -1,0 +1,58 @@
+"""What the commands that take Hydra's words share: chains, ranks and messages."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import hydra
+from hydra.errors import CompactHydraException, InstantiationException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from sed_aug.configured import CONFIGS, config_names, unknown_name
+from sed_aug.training.chains import for_swept_chains, register_chains
+from sed_aug.training.launch import without_own_files
+
+_USERS_FAULTS = (
+    *(ValueError, TypeError, OSError, FloatingPointError),
+    *(CompactHydraException, OmegaConfBaseException),
+)
+
+
+def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | None = None) -> None:
+    """Runs `task` on each composed config. HYDRA_FULL_ERROR=1 adds a traceback to users' errors."""
+    register_chains()
+    typed = sys.argv
+    words = without_own_files(for_swept_chains(typed[1:] if argv is None else list(argv)))
+
+    def as_typed(config: DictConfig) -> Any:
+        sys.argv = typed  # from which DDP starts its other ranks
+        return task(config)
+
+    wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the messages can be ours
+    sys.argv = [typed[0], *words]
+    try:
+        hydra.main(f"pkg://{CONFIGS}", config_name, version_base="1.3")(as_typed)()
+    except _USERS_FAULTS as error:
+        if wants_traceback:
+            raise
+        sys.exit(f"Error: {message_of(error)}")
+    finally:
+        sys.argv = typed
+        if not wants_traceback:
+            del os.environ["HYDRA_FULL_ERROR"]
+
+
+def message_of(error: BaseException) -> str:
+    notes = getattr(error, "__notes__", ())
+    while isinstance(error, InstantiationException) and error.__cause__ is not None:
+        error = error.__cause__
+    if isinstance(error, MissingMandatoryValue):
+        return f"{error.full_key} has no value: add {error.full_key}=... to the command"
+    if isinstance(error, MissingConfigException):
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if group and (known := sorted(error.options or config_names(group))):
+            return unknown_name(group, name, known)
+    return "\n".join([str(error), *notes])

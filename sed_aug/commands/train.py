@@ -1,0 +1,21 @@
+"""Train and score a sound event detector."""
+
+from typing import Any
+
+
+def main(argv: list[str] | None = None) -> None:
+    from sed_aug.commands.hydra_app import run
+
+    run(_train, "train", argv)
+
+
+def _train(config: Any) -> float:
+    # Imported late, so that --help and a misspelt name need not wait for Lightning.
+    from lightning.fabric.utilities.exceptions import MisconfigurationException
+
+    from sed_aug.training.run import Run
+
+    try:
+        return Run(config).train_and_test()
+    except MisconfigurationException as error:
+        raise ValueError(str(error)) from error

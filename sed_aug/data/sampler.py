@@ -1,0 +1,136 @@
+"""The order of the training clips."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch.distributed
+from torch.utils.data import DistributedSampler
+
+from sed_aug import arguments
+from sed_aug.data.corpus import SUPERVISIONS, Clip
+
+_LENGTH_JITTER = 0.1  # so that the same clips do not meet in every epoch
+
+
+class ClipSampler(DistributedSampler[int]):
+    """This rank's clip numbers for an epoch, of which each `batch_size` in a row are a batch.
+
+    The order depends only on `seed`, the epoch and the ranks, and in an epoch no clip goes to two
+    ranks. It is a DistributedSampler so that Lightning leaves it in place.
+
+    Args:
+        quotas: the "strong", "weak" and "unlabelled" clips of each batch, in that order and in
+            place of `batch_size`. An epoch ends when one kind runs out.
+        bucket_by_length: make batches of clips that are about equally long.
+        balance_classes: draw with replacement, each clip in proportion to the sum of 1 / count
+            over its classes. Having no event counts as a class.
+        seed: by default torch's or, on several ranks, that of `seed_everything`.
+    """
+
+    def __init__(
+        self,
+        clips: Sequence[Clip],
+        batch_size: int = 16,
+        quotas: Mapping[str, int] | None = None,
+        *,
+        bucket_by_length: bool = False,
+        balance_classes: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        super().__init__(clips, num_replicas=1, rank=0)  # type: ignore[arg-type]
+        self.fixed_seed = None if seed is None else arguments.integer("seed", seed, low=0)
+        self.has_quotas = quotas is not None
+        if quotas is None:
+            self._pools = {"": (np.arange(len(clips)), batch_size)}
+        else:
+            kinds = np.array([clip.supervision for clip in clips])
+            self._pools = {
+                kind: (np.flatnonzero(kinds == kind), quota)
+                for kind, quota in _checked(quotas).items()
+            }
+        self.batch_size = sum(quota for _, quota in self._pools.values())
+        self._durations = self._weights = None
+        if arguments.flag("bucket_by_length", bucket_by_length):
+            self._durations = np.array([clip.audio.duration for clip in clips])
+        if arguments.flag("balance_classes", balance_classes):
+            self._weights = np.zeros(len(clips))
+            for pool, _ in self._pools.values():
+                self._weights[pool] = _rarities([clips[number] for number in pool])
+        self._counts(ranks=1)
+
+    def __len__(self) -> int:
+        return sum(self._counts(_place()[1]))
+
+    def __iter__(self) -> Iterator[int]:
+        self.epoch += 1  # for loops that never call set_epoch
+        yield from self.order(self.epoch - 1, *_place()).tolist()
+
+    def current_seed(self) -> int:
+        if self.fixed_seed is not None:
+            return self.fixed_seed
+        is_alone = _place()[1] == 1
+        return torch.initial_seed() if is_alone else int(os.environ.get("PL_GLOBAL_SEED", 0))
+
+    def order(self, epoch: int, rank: int = 0, ranks: int = 1) -> np.ndarray:
+        """The clip numbers that `rank` of `ranks` gets in `epoch`."""
+        shared, own = (
+            np.random.default_rng(np.random.SeedSequence(self.current_seed(), spawn_key=key))
+            for key in ((epoch,), (epoch, rank))
+        )
+        columns = []
+        for (pool, quota), count in zip(self._pools.values(), self._counts(ranks), strict=True):
+            share = shared.permutation(pool)[rank % len(pool) :: ranks]
+            if self._weights is not None:
+                share = own.choice(
+                    share, count, p=self._weights[share] / self._weights[share].sum()
+                )
+            share, rest = np.split(share[:count], [count - count % quota])
+            if self._durations is not None:
+                jitter = 1 + own.uniform(-_LENGTH_JITTER, _LENGTH_JITTER, len(share))
+                share = share[np.argsort(self._durations[share] * jitter)]
+            columns.append(share.reshape(-1, quota))
+        # Shuffled alike on all ranks, so that none waits for another's longer batch.
+        return np.append(shared.permutation(np.hstack(columns)), rest)
+
+    def _counts(self, ranks: int) -> list[int]:
+        """How many clips of each pool a rank takes in an epoch."""
+        if not self.has_quotas:
+            clips = len(self._pools[""][0])
+            return [clips // ranks or min(clips, 1)]
+        for kind, (pool, quota) in self._pools.items():
+            if len(pool) < quota * ranks:
+                on_ranks = f" on each of {ranks} ranks" if ranks > 1 else ""
+                raise ValueError(
+                    f"quotas asks for {quota} {kind} clips in a batch{on_ranks}, "
+                    f"but the training data has {len(pool)}"
+                )
+        steps = min(len(pool) // (quota * ranks) for pool, quota in self._pools.values())
+        return [steps * quota for _, quota in self._pools.values()]
+
+
+def _place() -> tuple[int, int]:
+    """This rank, and the number of ranks."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_rank(), torch.distributed.get_world_size()
+    return 0, 1
+
+
+def _checked(quotas: Mapping[str, int]) -> dict[str, int]:
+    if not isinstance(quotas, Mapping):
+        raise TypeError(f"quotas must map {', '.join(SUPERVISIONS)} to counts, got {quotas!r}")
+    for kind, quota in quotas.items():
+        arguments.choice("a key of quotas", kind, SUPERVISIONS)
+        arguments.integer(f"quotas.{kind}", quota, low=0)
+    if not any(quotas.values()):
+        raise ValueError(f"quotas must ask for at least one clip, got {dict(quotas)}")
+    return {kind: quotas[kind] for kind in SUPERVISIONS if quotas.get(kind)}
+
+
+def _rarities(clips: Sequence[Clip]) -> list[float]:
+    classes = [
+        sorted({*clip.tags, *(event.label for event in clip.true_events)}) or [""] for clip in clips
+    ]
+    counts = Counter(name for names in classes for name in names)
+    return [sum(1 / counts[name] for name in names) for names in classes]

@@ -1,0 +1,127 @@
+"""Embeddings and pseudo-labels that were computed beforehand, in a file for each clip."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sed_aug.data.corpus import Clip, Corpus, raise_problems
+from sed_aug.features import AUDIO_SUFFIXES
+
+Place = str | Path
+Folders = Place | Mapping[str, Place]  # one, or one for each split
+
+
+class StoredStream:
+    """`folder`/CLIP.npy holds (rows, frames), at any rate, spanning the whole clip.
+
+    CLIP is the clip's id less its audio suffix. `name` is for messages.
+    """
+
+    def __init__(self, folder: Place, name: str, probabilities: bool = False) -> None:
+        self.folder = Path(str(folder))
+        self.name = name
+        self.probabilities = probabilities
+
+    def path(self, clip_id: str) -> Path:
+        clip = Path(Path(clip_id).name if Path(clip_id).is_absolute() else clip_id)
+        stem = clip.with_suffix("") if clip.suffix.lower() in AUDIO_SUFFIXES else clip
+        return self.folder / f"{stem}.npy"
+
+    def checked_rows(self, clips: Sequence[Clip], rows: int | None = None) -> int:
+        """The rows of every clip's file, which must be `rows`, or else as many as the first has."""
+        problems = []
+        for clip in clips:
+            try:
+                shape = self._open(clip.id).shape
+            except ValueError as error:
+                problems.append(str(error))
+                continue
+            rows = rows or shape[0]
+            if shape[0] != rows:
+                problems.append(
+                    f"{self.name}: {self.path(clip.id)} must have shape ({rows}, frames), "
+                    f"with time last, got {shape}"
+                )
+        raise_problems(problems)
+        return rows or 0
+
+    def read(
+        self, clip_id: str, duration: float, start: float, frames: int, frame_seconds: float
+    ) -> Tensor:
+        """(rows, `frames`) from second `start` of a clip that lasts `duration`.
+
+        Each frame is the mean over its time; those past the end repeat the last value.
+        """
+        stored = self._open(clip_id)
+        size = stored.shape[1]
+        edges = (start + np.arange(frames + 1) * frame_seconds) * size / duration
+        first = min(int(edges[0]), size - 1)
+        values = np.asarray(stored[:, first : int(edges[-1]) + 1], np.float64)
+        low, high = (0, 1) if self.probabilities else (-np.inf, np.inf)
+        if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
+            rule = "probabilities from 0 to 1, not logits" if self.probabilities else "finite"
+            raise ValueError(f"{self.name}: the values of {self.path(clip_id)} must be {rule}")
+        return torch.from_numpy(_means_between(values, edges - first).clip(low, high)).float()
+
+    def _open(self, clip_id: str) -> np.ndarray:
+        path = self.path(clip_id)
+        try:
+            stored = np.lib.format.open_memmap(path, mode="r")
+        except FileNotFoundError:
+            raise ValueError(f"{self.name}: there is no {path} for {clip_id}") from None
+        except (OSError, ValueError) as error:
+            raise ValueError(f"{self.name}: {path} is no .npy array of numbers ({error})") from None
+        if stored.ndim != 2 or not stored.size or stored.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{self.name}: {path} must hold numbers of shape (rows, frames), "
+                f"got {stored.dtype} {stored.shape}"
+            )
+        return stored
+
+
+def stored_streams(
+    corpus: Corpus, embeddings: Folders | None, pseudo_labels: Place | None
+) -> dict[str, dict[str, StoredStream]]:
+    """Each split's streams by their field in a Batch, once all files have been checked."""
+    streams: dict[str, dict[str, StoredStream]] = {split: {} for split in corpus.splits}
+    size = None
+    for split, clips in corpus.splits.items():
+        if embeddings is not None:
+            stream = streams[split]["embeddings"] = _embeddings(embeddings, split)
+            size = stream.checked_rows(clips, size)
+        if pseudo_labels is not None and split == "train":
+            stream = StoredStream(pseudo_labels, "pseudo_labels", probabilities=True)
+            streams[split]["pseudo_strong"] = stream
+            stream.checked_rows(clips, len(corpus.classes))
+    owners: dict[Path, Clip] = {}
+    for split, clips in corpus.splits.items():
+        for stream, clip in itertools.product(streams[split].values(), clips):
+            other = owners.setdefault(stream.path(clip.id), clip)
+            if other.audio != clip.audio:
+                raise ValueError(
+                    f"{stream.name}: {stream.path(clip.id)} would serve two recordings, {clip.id} "
+                    f"of {split} and {other.id}. Rename one, or give each split its own folder"
+                )
+    return streams
+
+
+def embedding_size(corpus: Corpus, embeddings: Folders) -> int:
+    split, clips = next(iter(corpus.splits.items()))
+    return _embeddings(embeddings, split).checked_rows(clips[:1])
+
+
+def _embeddings(folders: Folders, split: str) -> StoredStream:
+    if isinstance(folders, Mapping) and split not in folders:
+        raise ValueError(f"embeddings names folders for {list(folders)}, but not for {split}")
+    return StoredStream(folders[split] if isinstance(folders, Mapping) else folders, "embeddings")
+
+
+def _means_between(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """Of the steps that the columns of `values` make; the last goes on for ever."""
+    columns = np.minimum(edges.astype(int), values.shape[1] - 1)
+    before = (values.cumsum(1) - values)[:, columns]
+    return np.diff(before + values[:, columns] * (edges - columns)) / np.diff(edges)

@@ -1,0 +1,105 @@
+"""The chain, the data and the network that a composed config describes."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import InstantiationException
+from hydra.types import RunMode
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+
+from sed_aug import arguments
+from sed_aug.augment import Compose
+from sed_aug.augment.compose import around_front_end
+from sed_aug.batch import Batch
+from sed_aug.data import Corpus, SEDDataModule, with_fewer_labels
+from sed_aug.data.stored_streams import embedding_size
+
+_LOADER_KEYS = (
+    *("keep_gaps", "batch_size", "num_workers", "features_on", "keep_in_memory", "window_seconds"),
+    *("quotas", "bucket_by_length", "balance_classes", "cache_dir", "embeddings", "pseudo_labels"),
+)
+
+
+class Assembly:
+    """Building one checks these settings and all the data. Weights are drawn from `seed`.
+
+    `whole_chain` is `chain` with the front end in its place, if training batches are waveforms.
+    """
+
+    def __init__(self, config: DictConfig) -> None:
+        self.settings = settings = cast(
+            dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        )
+        self.seed = arguments.integer("seed", settings["seed"], 0, 2**32 - 1)
+        torch.manual_seed(self.seed)
+        self.chain = _chain(settings)
+        on_waveform, on_features = around_front_end(self.chain)
+        self.on_waveforms = bool(len(on_waveform.augmentations))
+        self.front_end = _built(settings["features"], "features")
+        corpus = _built(corpus_settings(settings["data"]), "data")
+        if (kept := settings["data"].get("keep_labels")) is not None:
+            if not isinstance(kept, Mapping):
+                raise TypeError(f"data.keep_labels must be {{strong: N, weak: N}}, got {kept!r}")
+            corpus = with_fewer_labels(corpus, **kept)
+        if (embeddings := settings["data"].get("embeddings")) is not None:
+            settings["model"]["embedding_size"] = embedding_size(corpus, embeddings)
+        self.network = _built(
+            settings["model"], "model", n_mels=self.front_end.n_mels, n_classes=len(corpus.classes)
+        )
+        self.data = self.data_for(corpus)
+        if self.data.measured:  # so that a checkpoint holds all that its front end needs
+            settings["features"]["step"].update(self.data.measured)
+        around = Compose([on_waveform, self.data.extractor, on_features])
+        _rehearse(around, self.front_end.sample_rate)
+        self.whole_chain = around if self.on_waveforms else self.chain
+
+    def data_for(self, corpus: Corpus, **changes: Any) -> SEDDataModule:
+        loader = {key: value for key, value in self.settings["data"].items() if key in _LOADER_KEYS}
+        return SEDDataModule(
+            corpus,
+            self.front_end,
+            label_pool=self.network.time_pool,
+            train_waveforms=self.on_waveforms,
+            seed=self.seed,
+            **loader | changes,
+        )
+
+
+def corpus_settings(data: Mapping[Any, Any]) -> dict[str, Any]:
+    """The part of the section `data` that describes the source of the clips."""
+    return {key: data[key] for key in data if key not in (*_LOADER_KEYS, "keep_labels")}
+
+
+def is_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
+
+
+def _chain(settings: dict[str, Any]) -> Compose:
+    steps = settings.get("aug", {})
+    if is_sweep():  # drops the overrides that are for other chains of the sweep
+        steps = settings["aug"] = {name: step for name, step in steps.items() if "_target_" in step}
+    return Compose(_built(step, f"aug.{name}") for name, step in steps.items())
+
+
+def _rehearse(chain: Compose, rate: int) -> None:
+    """Runs the chain once, so that what does not fit the front end fails before training."""
+    rng = np.random.default_rng(0)
+    noise = torch.from_numpy(rng.standard_normal((2, rate), np.float32))
+    try:
+        copy.deepcopy(chain)(Batch(waveform=noise, sample_rate=rate), rng, epoch=0)
+    except ValueError as error:
+        error.add_note("(found when trying the chain of aug= on the front end of features=)")
+        raise
+
+
+def _built(node: dict[str, Any], key: str, **extra: Any) -> Any:
+    try:
+        return instantiate(node, _convert_="all", **extra)
+    except InstantiationException as error:
+        error.add_note(f"(in {key})")
+        raise

@@ -1,0 +1,70 @@
+"""Lightning's Trainer, as the recipe sets it up."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
+
+from sed_aug import arguments
+from sed_aug.training.assembly import is_sweep
+from sed_aug.training.checkpointing import WholeCheckpoints
+from sed_aug.training.launch import is_later_rank
+from sed_aug.training.progress import EpochProgressBar
+from sed_aug.training.ranks import LeaveProcessGroup
+from sed_aug.training.resuming import KeepEarlierLog
+
+# Advice that does not apply: clips are counted once, and a folder may be used again.
+_NEEDLESS_WARNINGS = "many workers", "DistributedSampler", "exists and is not empty", "LeafSpec"
+
+
+def trainer_for(settings: dict[str, Any], folder: Path, callbacks: list[Callback]) -> Trainer:
+    epochs = arguments.integer("trainer.max_epochs", settings["max_epochs"], low=0)
+    every = settings.get("check_val_every_n_epoch") or 1
+    if epochs % arguments.integer("trainer.check_val_every_n_epoch", every, low=1):
+        raise ValueError(
+            f"trainer.max_epochs={epochs} is no multiple of check_val_every_n_epoch={every}, "
+            "so the last epochs could not reach the checkpoint"
+        )
+    for name in "limit_val_batches", "limit_test_batches":
+        arguments.positive(f"trainer.{name}", settings.get(name, 1))
+    _drop_notices()
+    logger = CSVLogger(folder, name="logs", version="")
+    callbacks = [*callbacks, KeepEarlierLog(logger), LeaveProcessGroup()]
+    if settings.get("enable_progress_bar", True):
+        callbacks.append(EpochProgressBar())
+    defaults = {"default_root_dir": folder, "logger": logger, "plugins": [WholeCheckpoints()]}
+    trainer = Trainer(**defaults | settings, callbacks=callbacks)
+    if is_sweep() and isinstance(trainer.strategy.launcher, _SubprocessScriptLauncher):
+        raise ValueError(
+            "DDP starts its ranks by running the command again, which would repeat the whole "
+            "sweep: use trainer.strategy=ddp_spawn with --multirun"
+        )
+    if is_later_rank() and trainer.strategy.launcher is None:
+        raise ValueError(
+            "this process was started as one of several ranks, but the trainer has one device: "
+            "set trainer.devices and trainer.num_nodes to what the launcher was given"
+        )
+    return trainer
+
+
+@contextmanager
+def without_needless_warnings() -> Iterator[None]:
+    with warnings.catch_warnings():
+        for message in _NEEDLESS_WARNINGS:
+            warnings.filterwarnings("ignore", f".*{message}")
+        yield
+
+
+def _drop_notices() -> None:
+    """Lightning's warnings stay, once each."""
+    for name in "lightning", "lightning.pytorch", "lightning.fabric", "pytorch_lightning":
+        logger = logging.getLogger(name)
+        logger.setLevel(logging.WARNING)
+        logger.handlers.clear()
+        logger.propagate = True
