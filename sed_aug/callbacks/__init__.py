@@ -25,6 +25,7 @@ from sed_aug.callbacks.named import (
     WaveformMixupCallback,
     WaveformShiftCallback,
 )
+from sed_aug.callbacks.preview import PreviewCallback
 
 __all__ = [
     "AddNoiseCallback",
@@ -41,6 +42,7 @@ __all__ = [
     "MixStyleCallback",
     "MixupCallback",
     "OneOfCallback",
+    "PreviewCallback",
     "RandomResizeCropCallback",
     "SpecAugmentCallback",
     "SpeedChangeCallback",

@@ -98,6 +98,16 @@ class BatchCallback(Callback, ABC):
         _unwrap(trainer)
 
 
+class BatchWatcher(Callback, ABC):
+    """A callback that is shown training batches before any `BatchCallback` changes them.
+
+    It takes no turn, so it moves no other callback's draws.
+    """
+
+    @abstractmethod
+    def see_original(self, epoch: int, index: int, batch: Any) -> None: ...
+
+
 class _Wrapper:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer = trainer
@@ -116,6 +126,9 @@ class _Wrapper:
             return batch
         # Not global_step, which stands still while gradients accumulate.
         epoch, index = trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_idx + 1
+        for each in vars(trainer)["callbacks"]:
+            if isinstance(each, BatchWatcher):
+                each.see_original(epoch, index, batch)
         turns = []
         for position, each in enumerate(callbacks):
             moment = trainer.global_rank, epoch, index, position

@@ -1,6 +1,9 @@
-"""Figures of clips, labels and results. Each is a matplotlib Figure: call its `savefig`."""
+"""Seeing and hearing clips, labels and results. Figures are matplotlib's: call their `savefig`."""
 
+from sed_aug.pictures.before_after import before_after_figure
 from sed_aug.pictures.detections import detections_figure
+from sed_aug.pictures.resynthesis import resynthesise
 from sed_aug.pictures.roc import psd_roc_figure
+from sed_aug.pictures.ruler import Ruler
 
-__all__ = ["detections_figure", "psd_roc_figure"]
+__all__ = ["Ruler", "before_after_figure", "detections_figure", "psd_roc_figure", "resynthesise"]

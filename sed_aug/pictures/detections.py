@@ -78,8 +78,7 @@ def detections_figure(
 
 def _picked(scores: Scores, truth: Truth, count: int) -> list[Any]:
     ids = [i for i in scores if len(truth.get(i, ()))] or list(scores)
-    count = min(count, len(ids))
-    return [ids[step * len(ids) // count] for step in range(count)]
+    return [ids[at] for at in style.spread(len(ids), count)]
 
 
 def _excerpt(

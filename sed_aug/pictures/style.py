@@ -15,6 +15,7 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#cc79a7",
     "#56b4e9",
 )
+PALETTE = (BLUE, ORANGE, GREEN, RED, PINK, SKY)
 SMALL, NORMAL = 8, 10
 DPI = 110
 
@@ -26,6 +27,12 @@ def shortened(name: object, letters: int = 22) -> str:
         return text
     tail = letters // 3
     return f"{text[: letters - tail - 1]}…{text[-tail:]}"
+
+
+def spread(total: int, count: int) -> list[int]:
+    """Up to `count` of the numbers below `total`, at even steps."""
+    count = min(count, total)
+    return [step * total // count for step in range(count)]
 
 
 def inches_for(names: Sequence[str]) -> float:

@@ -9,14 +9,7 @@ from sed_aug import metrics
 from sed_aug.events import Event
 from sed_aug.pictures import detections_figure, psd_roc_figure
 from tests.metrics.cases import clip, random_case
-
-
-def texts(axes):
-    return [text.get_text() for text in axes.texts]
-
-
-def rows(axes):
-    return [label.get_text() for label in axes.get_yticklabels()]
+from tests.pictures.drawn import rows, texts
 
 
 def bars(axes, kind):

@@ -1,0 +1,165 @@
+"""The callback that draws training batches."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch import LightningModule, Trainer
+
+from sed_aug import arguments
+from sed_aug.batch import Batch
+from sed_aug.callbacks.augment import AugmentCallback
+from sed_aug.callbacks.containers import entries
+from sed_aug.callbacks.hook import BatchWatcher
+from sed_aug.callbacks.layout import Keys, Layout
+from sed_aug.callbacks.standalone import StandaloneCallback
+from sed_aug.callbacks.witness import Witness
+from sed_aug.features import LogMel
+from sed_aug.scale import Scale
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class PreviewCallback(BatchWatcher, StandaloneCallback):
+    """Draws training batches before and after the `AugmentCallback`s of its Trainer.
+
+    Pictures go to TensorBoard if that is a logger, and otherwise to `previews/` in the Trainer's
+    `log_dir`. Only rank 0 draws, and no draw or result changes.
+
+    Args:
+        keys, scale: as for `AugmentCallback`; by default those of the ones beside it.
+        clips: how many of a batch to draw, at even steps through it.
+        batches: how many to draw at the start of an epoch.
+        every_n_epochs: from epoch 0 on.
+        classes: the names of the labels' rows; by default the DataModule's `classes`.
+        frame_seconds, band_hertz: the time from frame to frame, and the middle of each band. By
+            default they come from the callbacks' front end or the DataModule's `front_end`.
+            Without them the axes count frames and bands.
+        folder: for the pictures, with or without TensorBoard.
+    """
+
+    def __init__(
+        self,
+        keys: Keys | None = None,
+        scale: Scale | str | None = None,
+        *,
+        clips: int = 4,
+        batches: int = 1,
+        every_n_epochs: int = 1,
+        classes: Sequence[str] | None = None,
+        frame_seconds: float | None = None,
+        band_hertz: Sequence[float] | None = None,
+        folder: str | None = None,
+    ) -> None:
+        from sed_aug.pictures.before_after import MAX_CLIPS  # and so fails now without matplotlib
+
+        self._layout = Layout(keys, scale, None, None, None, audio=False)
+        self.clips = arguments.integer("clips", clips, 1, MAX_CLIPS)
+        self.batches = arguments.integer("batches", batches, low=1)
+        self.every_n_epochs = arguments.integer("every_n_epochs", every_n_epochs, low=1)
+        self.classes = classes
+        self._units: dict[str, Any] = {}
+        if frame_seconds is not None:
+            self._units["frame_seconds"] = arguments.positive("frame_seconds", frame_seconds)
+        if band_hertz is not None:
+            hertz = [arguments.number("band_hertz", float(each), low=0) for each in band_hertz]
+            if hertz != sorted(hertz):
+                raise ValueError(f"band_hertz must rise from the first band on, got {hertz}")
+            self._units["band_hertz"] = hertz
+        self.folder = folder
+        self._log_dir: str | None = None  # None on the ranks that do not draw
+        self._original: Any = None
+        self._witness: Witness | None = None
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        log_dir = trainer.log_dir  # a broadcast, which every rank must join
+        self._log_dir = (log_dir or trainer.default_root_dir) if trainer.is_global_zero else None
+
+    def see_original(self, epoch: int, index: int, batch: Any) -> None:
+        self._original = batch if self._is_due(epoch, index) else None
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
+    ) -> None:
+        if not self._is_due(trainer.current_epoch, batch_idx):
+            return
+        original = batch if self._original is None else self._original  # if nothing changes it
+        callbacks = vars(trainer)["callbacks"]
+        augmenters = [each for each in callbacks if isinstance(each, AugmentCallback)]
+        self._witness = witness = Witness(augmenters, self._layout, pl_module, original, batch)
+        witness.watch(partial(self._draw, trainer, witness, batch_idx))
+
+    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+        if self._witness is not None:
+            self._witness.leave()
+        self._original = self._witness = None
+
+    on_exception = on_train_epoch_end = on_train_batch_end
+
+    def _is_due(self, epoch: int, index: int) -> bool:
+        return (
+            self._log_dir is not None and index < self.batches and not epoch % self.every_n_epochs
+        )
+
+    def _draw(
+        self, trainer: Trainer, witness: Witness, index: int, before: Batch, after: Batch
+    ) -> None:
+        from sed_aug.pictures import Ruler, before_after_figure
+        from sed_aug.pictures.label_bars import drawn_streams
+        from sed_aug.pictures.style import spread
+
+        data = vars(trainer).get("datamodule")
+        rulers = map(Ruler.of, [*witness.front_ends, getattr(data, "front_end", None)])
+        ruler = next((r for r in rulers if len(r.band_hertz or ()) == before.bands), Ruler())
+        ruler = ruler._replace(**self._units)
+        if before.features is None:  # The model takes waveforms, which need some front end.
+            mel = LogMel(before.sample_rate or 16000, backend="torch").to(before.signal.device)
+            ruler = Ruler.of(mel) if before.sample_rate else Ruler()
+            before, after = mel.extract(before), mel.extract(after)
+
+        counts = {labels.shape[1] for labels in drawn_streams(before).values()}
+        classes = _names(getattr(data, "classes", None), counts)
+        epoch = trainer.current_epoch
+        figure = before_after_figure(
+            before,
+            after,
+            ruler,
+            classes if self.classes is None else self.classes,
+            rows=spread(before.clips, self.clips),
+            names=_names(entries(witness.original).get("clip_ids"), {before.clips})
+            or [f"row {row}" for row in range(before.clips)],
+            titles=("before", f"after (epoch {epoch}, batch {index})"),
+        )
+        self._publish(trainer, figure, epoch, index)
+
+    def _publish(self, trainer: Trainer, figure: Figure, epoch: int, index: int) -> None:
+        from PIL import Image
+
+        png = io.BytesIO()
+        figure.savefig(png, format="png")
+        # By name, since `lightning` and `pytorch_lightning` each have such a class.
+        boards: list[Any] = [
+            logger
+            for logger in trainer.loggers
+            if any(kind.__name__ == "TensorBoardLogger" for kind in type(logger).__mro__)
+        ]
+        for board in boards:
+            pixels = np.array(Image.open(png).convert("RGB"))
+            tag = f"augmentation/batch_{index}"
+            board.experiment.add_image(tag, pixels, trainer.global_step, dataformats="HWC")
+        if self.folder is not None or not boards:
+            folder = self.folder or f"{self._log_dir}/previews"
+            files = get_filesystem(folder)  # a Trainer's folder may be a URL
+            files.makedirs(folder, exist_ok=True)
+            files.pipe_file(f"{folder}/epoch_{epoch:03}_batch_{index}.png", png.getvalue())
+
+
+def _names(found: Any, counts: set[int]) -> Sequence[str] | None:
+    """What was only found by its name is used only if it fits."""
+    return found if isinstance(found, list | tuple) and counts == {len(found)} else None
