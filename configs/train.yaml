@@ -6,6 +6,7 @@ defaults:
   - model: small
   - trainer: default
   - experiment: null
+  - search: null
 
 seed: 0  # weights, order of clips and augmentation; scenes have data.seed
 monitor: psds1  # the validation score that picks the checkpoint
