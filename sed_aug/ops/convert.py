@@ -13,6 +13,7 @@ _WIDER = {
     torch.bfloat16: torch.float32,
     torch.uint16: torch.int64,
     torch.uint32: torch.int64,
+    torch.uint64: torch.int64,  # the same bits, which add up alike
 }
 
 
@@ -67,6 +68,11 @@ def as_pair(values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 def widen(x: Tensor) -> Tensor:
     """`x` in the dtype to compute in: float32 for half precision."""
     return x.to(_WIDER.get(x.dtype, x.dtype))
+
+
+def in_order(wide: Tensor, dtype: torch.dtype) -> Tensor:
+    """Widened values of `dtype` as ones that compare as they did. A second call undoes it."""
+    return wide ^ torch.iinfo(torch.int64).min if dtype == torch.uint64 else wide
 
 
 def _convert(value: Any) -> Tensor:

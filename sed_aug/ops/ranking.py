@@ -6,20 +6,20 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
-from sed_aug.ops.convert import as_integers, as_tensor, widen
+from sed_aug.ops.convert import as_integers, as_tensor, in_order, widen
 
 
 def top_k(x: Any, k: int, sorted: bool = True) -> tuple[Tensor, Tensor]:
     """The `k` largest values and their indices. If `sorted`, they fall and ties keep order."""
     x = as_tensor("x", x, min_ndim=1)
     k = arguments.integer("k", k, low=0, high=x.shape[-1])
-    scores = x.byte() if x.dtype == torch.bool else widen(x)
+    scores = x.byte() if x.dtype == torch.bool else in_order(widen(x), x.dtype)
     if sorted:
         # `topk` orders ties differently on each device.
         indices = scores.argsort(dim=-1, descending=True, stable=True)[..., :k].contiguous()
     else:
         indices = scores.topk(k, sorted=False).indices
-    return scores.gather(-1, indices).to(x.dtype), indices
+    return in_order(scores.gather(-1, indices), x.dtype).to(x.dtype), indices
 
 
 def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
@@ -27,7 +27,8 @@ def in_top_k(targets: Any, predictions: Any, k: int) -> Tensor:
 
     So ties count as in. A target out of range is never in, nor is one whose score is NaN.
     """
-    scores = widen(as_tensor("predictions", predictions, min_ndim=1))
+    predictions = as_tensor("predictions", predictions, min_ndim=1)
+    scores = in_order(widen(predictions), predictions.dtype)
     targets = as_integers("targets", targets).to(scores.device)
     k = arguments.integer("k", k, low=0)
     if targets.shape != scores.shape[:-1]:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
-from sed_aug.ops.convert import as_integers, as_tensor, widen
+from sed_aug.ops.convert import as_integers, as_tensor, in_order, widen
 
 Count = int | Tensor | None
 
@@ -31,10 +31,11 @@ def segment_max(
 ) -> Tensor:
     """As `segment_sum`, for the maximum. An empty segment is -inf, or the dtype's minimum."""
     data, ids, count = _prepare(data, segment_ids, num_segments)
-    rows = widen(data)
+    rows = in_order(widen(data), data.dtype)
     index = ids.reshape(-1, *[1] * (rows.ndim - 1)).expand_as(rows)
-    empty = rows.new_full((count + 1, *rows.shape[1:]), _lowest(data.dtype))
-    return empty.scatter_reduce(0, index, rows, "amax")[:count].to(data.dtype)
+    empty = in_order(rows.new_full((count + 1, *rows.shape[1:]), _lowest(data.dtype)), data.dtype)
+    maxima = empty.scatter_reduce(0, index, rows, "amax")[:count]
+    return in_order(maxima, data.dtype).to(data.dtype)
 
 
 def _prepare(data: Any, segment_ids: Any, num_segments: Count) -> tuple[Tensor, Tensor, int]:

@@ -87,3 +87,21 @@ def test_what_is_not_numbers_is_a_type_error(call, x):
 def test_results_stay_on_the_gpu(call):
     x = torch.tensor(MATRIX)
     torch.testing.assert_close(call(x.cuda()), [y.cuda() for y in call(x)])
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
+def test_unsigned_integers_stay_exact_past_their_top_bit(dtype):
+    top = int(np.iinfo(dtype).max)
+    x, ids = np.array([1, top - 1, top // 2, top // 2 + 1], dtype), np.array([0, 0, 2, 2], dtype)
+    results = [
+        (ops.segment_sum(x, ids), [top, 0, top]),
+        (ops.segment_max(x, ids), [top - 1, 0, top // 2 + 1]),
+        (ops.top_k(x, 2)[0], [top - 1, top // 2 + 1]),
+        (ops.top_k(x, 1, sorted=False)[0], [top - 1]),
+        (ops.extract_sequences(x, 1, 3), [[1], [top // 2 + 1]]),
+        (ops.overlap_sequences(x.reshape(4, 1), 1), x),
+        (ops.overlap_sequences(x[[2, 0, 1, 3]].reshape(2, 2), 1), [top // 2, top, top // 2 + 1]),
+    ]
+    for result, expected in results:
+        np.testing.assert_array_equal(result.numpy(), np.array(expected, dtype), strict=True)
+    assert ops.in_top_k([0, 1, 2, 3], np.stack([x] * 4), 2).tolist() == [False, True, False, True]
