@@ -131,7 +131,7 @@ class OnRows(Augmentation):
 
 def around_front_end(augmentation: Augmentation) -> tuple[Compose, Compose]:
     """The steps up to the last one that needs a waveform, and the rest."""
-    steps = list(_unnested(augmentation))
+    steps = list(unnested(augmentation))
     on_waveform = [
         any(getattr(part, "domain", None) == "waveform" for part in step.modules())
         for step in steps
@@ -140,17 +140,22 @@ def around_front_end(augmentation: Augmentation) -> tuple[Compose, Compose]:
     return Compose(steps[:count]), Compose(steps[count:])
 
 
-def _unnested(augmentation: Augmentation) -> Iterator[Augmentation]:
+def unnested(augmentation: Augmentation) -> Iterator[Augmentation]:
+    """The steps, out of every `Compose` that adds nothing to them."""
     plain = (augmentation.p, augmentation.per, augmentation.training) == (1, "clip", True)
     if isinstance(augmentation, Compose) and plain:
         for step in augmentation:
-            yield from _unnested(step)
+            yield from unnested(step)
     else:
         yield augmentation
 
 
+def holds_front_end(augmentation: Augmentation) -> bool:
+    return any(isinstance(part, FrontEndStep) for part in augmentation.modules())
+
+
 def _refuse_front_ends(augmentation: Augmentation) -> None:
-    if any(isinstance(part, FrontEndStep) for part in augmentation.modules()):
+    if holds_front_end(augmentation):
         raise ValueError(f"a front end is for all clips, so not for {type(augmentation).__name__}")
 
 

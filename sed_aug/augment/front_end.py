@@ -10,8 +10,11 @@ from torch import Tensor
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
 from sed_aug.dice import Dice
+from sed_aug.features import FeatureStep, FrontEnd
 from sed_aug.primitives.extract import Extract
 from sed_aug.scale import Scale
+
+_Output = tuple[torch.Size, Scale | str | None]  # the shape of a clip's features, and their scale
 
 
 class FrontEndStep(Augmentation):
@@ -22,6 +25,8 @@ class FrontEndStep(Augmentation):
             any function from waveforms (B, N) to features (B, F, T) or (B, C, F, T).
         scale: of such a function's features.
     """
+
+    _last_probe: tuple[tuple[object, ...], _Output] | None = None
 
     def __init__(self, front_end: Callable[..., Any], scale: Scale | str | None = None) -> None:
         super().__init__()
@@ -37,14 +42,24 @@ class FrontEndStep(Augmentation):
         return self._idle(batch)
 
     def _idle(self, batch: Batch) -> Extract:
-        # The steps after it are drawn before it has run, so one clip shows them its shape.
-        clip = {batch.signal_name: torch.zeros_like(batch.signal[:1])}
-        scale = batch.scale if batch.scale is None or not Scale.of(batch.scale).per_clip else "db"
-        with torch.no_grad(), evaluating(self):
-            shown = self._extract(Batch(**clip, scale=scale, sample_rate=batch.sample_rate))  # type: ignore[arg-type]
         frame_count = getattr(self.front_end, "frame_count", None)
         chosen = torch.ones(batch.clips, dtype=torch.bool, device="cpu")
-        return Extract(chosen, self._extract, shown.signal.shape[1:], shown.scale, frame_count)
+        return Extract(chosen, self._extract, *self._output(batch), frame_count)
+
+    def _output(self, batch: Batch) -> _Output:
+        """The steps after it are drawn before it has run, so one clip shows them its shape."""
+        scale = batch.scale if batch.scale is None or not Scale.of(batch.scale).per_clip else "db"
+        signal = batch.signal
+        given = self.front_end, signal.shape[1:], signal.device, scale, batch.sample_rate
+        if self._last_probe is not None and self._last_probe[0] == given:
+            return self._last_probe[1]
+        clip: dict[str, Any] = {batch.signal_name: torch.zeros_like(signal[:1])}
+        with torch.no_grad(), evaluating(self):
+            shown = self._extract(Batch(**clip, scale=scale, sample_rate=batch.sample_rate))
+        output = shown.signal.shape[1:], shown.scale
+        if isinstance(self.front_end, FrontEnd | FeatureStep):  # whose shapes are fixed when built
+            self._last_probe = given, output
+        return output
 
     def _extract(self, batch: Batch) -> Batch:
         if isinstance(self.front_end, torch.nn.Module):

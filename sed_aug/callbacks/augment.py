@@ -4,27 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from lightning.pytorch import LightningModule, Trainer
 
 from sed_aug import arguments
 from sed_aug.augment import Compose, FrontEndStep
 from sed_aug.augment.base import Augmentation, check_augmentation
-from sed_aug.augment.compose import around_front_end
+from sed_aug.augment.compose import around_front_end, holds_front_end, unnested
 from sed_aug.augment.front_end import evaluating
 from sed_aug.batch import Batch
 from sed_aug.callbacks.containers import Path
 from sed_aug.callbacks.hook import BatchCallback, Turn
 from sed_aug.callbacks.layout import Keys, Layout
+from sed_aug.callbacks.standalone import StandaloneCallback
 from sed_aug.callbacks.submodule import SubmoduleHook
 from sed_aug.primitives import Primitive
-from sed_aug.primitives.execute import BACKENDS, checked_steps, execute
+from sed_aug.primitives.execute import checked_steps, execute
 from sed_aug.primitives.extract import Extract
 from sed_aug.scale import Scale
 
 
-class AugmentCallback(BatchCallback):
+class AugmentCallback(BatchCallback, StandaloneCallback):
     """Augments every training batch before `training_step` receives it.
 
     Callbacks that follow one another with the same keys run as one chain.
@@ -45,6 +46,8 @@ class AugmentCallback(BatchCallback):
         backend: as for `Augmentation.transform`.
     """
 
+    _parts: _Parts | None = None
+
     def __init__(
         self,
         augmentation: Augmentation,
@@ -61,7 +64,7 @@ class AugmentCallback(BatchCallback):
     ) -> None:
         super().__init__()
         self.augmentation = check_augmentation("augmentation", augmentation)
-        self.backend = arguments.choice("backend", backend, BACKENDS)
+        self.backend = arguments.choice("backend", backend, arguments.BACKENDS)
         if after is not None and frontend is not None:
             raise ValueError("features come either from after= or from frontend=, not from both")
         if frontend_in_eval and frontend is None:
@@ -70,8 +73,7 @@ class AugmentCallback(BatchCallback):
         self._front_end = None if frontend is None else FrontEndStep(frontend, scale)
         self._hook = None if after is None else SubmoduleHook(after)
         sample_rate = sample_rate or getattr(frontend, "sample_rate", None)
-        has_chain_front_end = any(isinstance(part, FrontEndStep) for part in augmentation.modules())
-        audio = after is not None or frontend is not None or has_chain_front_end
+        audio = after is not None or frontend is not None or holds_front_end(augmentation)
         self._layout = Layout(keys, scale, groups, weak_group, sample_rate, audio)
 
     @staticmethod
@@ -115,19 +117,26 @@ class AugmentCallback(BatchCallback):
             self._hook.detach()
 
     def _chain(self) -> Augmentation:
-        if self._front_end is None:
-            return self.augmentation
-        on_waveform, on_features = around_front_end(self.augmentation)
-        return Compose([on_waveform, self._front_end, on_features])
+        return self.augmentation if self._front_end is None else self._split().whole
+
+    def _split(self) -> _Parts:
+        """Made anew only if the steps have been changed since the last batch."""
+        steps = list(unnested(self.augmentation))
+        if self._parts is None or self._parts.steps != steps:
+            on_waveform, on_features = around_front_end(self.augmentation)
+            between = [] if self._front_end is None else [self._front_end]
+            whole = Compose([on_waveform, *between, on_features])
+            self._parts = _Parts(steps, on_waveform, on_features, whole)
+        return self._parts
 
     def _prepared(self, hook: SubmoduleHook, batch: Any, turn: Turn) -> Any:
         """Runs the steps on the waveform now, and leaves the others to the hook."""
-        on_waveform, on_features = around_front_end(self.augmentation)
-        if len(on_waveform.augmentations):
+        parts = self._split()
+        if len(parts.on_waveform.augmentations):
             own = self._read(batch)
-            own.steps = self._draw(on_waveform, batch, own, turn)
+            own.steps = self._draw(parts.on_waveform, batch, own, turn)
             batch = own.applied_to(batch)
-        return hook.prepared(batch, on_features, self._layout, turn, self.backend)
+        return hook.prepared(batch, parts.on_features, self._layout, turn, self.backend)
 
     def _read(self, batch: Any) -> _Waiting:
         paths = self._layout.locate(batch)
@@ -137,6 +146,15 @@ class AugmentCallback(BatchCallback):
         steps = checked_steps(own.streams, chain.sample(own.streams, turn.rng, epoch=turn.epoch))
         self._layout.warn_of_lost_labels(batch, own.paths, own.streams, steps)
         return steps
+
+
+class _Parts(NamedTuple):
+    """A chain's steps, those before and after the front end, and all with it between them."""
+
+    steps: list[Augmentation]
+    on_waveform: Compose
+    on_features: Compose
+    whole: Compose
 
 
 @dataclass

@@ -101,7 +101,7 @@ class LogMel(FrontEnd):
         self.framing = arguments.choice("framing", framing, ("centred", "kaldi"))
         self.preemphasis = arguments.number("preemphasis", preemphasis, 0, 1)
         self.drop_last_frame = arguments.flag("drop_last_frame", drop_last_frame)
-        self.backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
+        self.backend = arguments.backend(backend, BACKENDS)
         if self.backend == "numba" and factorise(self.n_fft) is None:
             raise ValueError(
                 f"backend 'numba' needs an n_fft with no prime factor above 7, got {n_fft}"

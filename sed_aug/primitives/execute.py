@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.arguments import BACKENDS
 from sed_aug.batch import Batch
 from sed_aug.kernels import cuda
 from sed_aug.primitives.base import Params, Primitive, flatten
@@ -15,8 +16,6 @@ from sed_aug.primitives.fused.lowering import can_lower
 from sed_aug.primitives.fused.streams import MakeInterpreter, run_fused
 from sed_aug.primitives.transfer import steps_on
 from sed_aug.scale import Scale
-
-BACKENDS = ("auto", "torch", "numba", "cupy")
 
 
 def checked_steps(batch: Batch, params: Params) -> list[Primitive]:

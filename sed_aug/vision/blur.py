@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.arguments import BACKENDS
 from sed_aug.kernels import cuda
 from sed_aug.vision import cuda_backend, torch_backend
 from sed_aug.vision.lens import Lens
 
-BACKENDS = ("auto", "torch", "numba", "cupy")
 IMAGE_TYPES = (torch.uint8, torch.float16, torch.bfloat16, torch.float32, torch.float64)
 TAP_SPACING = 0.0005  # between taps at full blur, as a share of the shorter side
 LARGEST_AREA, LARGEST_RADIUS = 2**30, 1e6  # keep indices and offsets within int32
@@ -82,7 +82,7 @@ def _blur_with_numba(images: Tensor, depth: Tensor | None, lens: Lens) -> Tensor
 
 
 def _choose_backend(backend: str | None, device: torch.device, needs_gradient: bool) -> str:
-    backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
+    backend = arguments.backend(backend, BACKENDS)
     if backend == "auto":
         if needs_gradient:
             return "torch"

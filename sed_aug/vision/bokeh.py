@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from sed_aug import arguments
-from sed_aug.vision.blur import BACKENDS, blur_images
+from sed_aug.vision.blur import blur_images
 
 
 class Bokeh(nn.Module):
@@ -38,7 +38,7 @@ class Bokeh(nn.Module):
             None if focal_plane is None else arguments.number("focal_plane", focal_plane)
         )
         self.radius = None if radius is None else arguments.number("radius", radius, 0)
-        self.backend = "auto" if backend is None else arguments.choice("backend", backend, BACKENDS)
+        self.backend = arguments.backend(backend)
 
     def forward(self, images: Tensor, depth: Tensor | None = None) -> Tensor:
         """Returns the shape and dtype of `images`.
