@@ -6,12 +6,14 @@ from typing import Any
 from sed_aug.callbacks.containers import entries, read, replaced
 from sed_aug.callbacks.hook import BatchCallback, Turn
 from sed_aug.callbacks.layout import Keys, locate, parse_keys
+from sed_aug.callbacks.signatures import forwards_to
+from sed_aug.callbacks.standalone import StandaloneCallback
 from sed_aug.vision import RandomBokeh
 
 _FIELDS = ("images", "depth")
 
 
-class BokehCallback(BatchCallback):
+class BokehCallback(BatchCallback, StandaloneCallback):
     """Applies `RandomBokeh`, whose arguments it takes, to the images of every training batch.
 
     Args:
@@ -19,6 +21,7 @@ class BokehCallback(BatchCallback):
             `{"depth": None}` blurs evenly, with no map.
     """
 
+    @forwards_to(RandomBokeh)
     def __init__(self, *args: Any, keys: Keys | None = None, **kwargs: Any) -> None:
         super().__init__()
         self.augmentation = RandomBokeh(*args, **kwargs)

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import warnings
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,7 +16,9 @@ from sed_aug.callbacks.containers import Path, entries, read, replaced, resolve
 from sed_aug.primitives import Primitive
 from sed_aug.scale import Scale
 
-Keys = Mapping[str, Hashable | Sequence[Hashable] | None]
+# Any hashable key works, but LightningCLI can save a config only if the types are plain. With
+# int first, it would read the key "0" as a position.
+Keys = Mapping[str, str | int | Sequence[str | int] | None]
 
 _FIELDS = tuple(field.name for field in dataclasses.fields(Batch))
 _IN_FRAME_0 = "extra_weak.in frame 0"

@@ -5,16 +5,33 @@ from typing import Any, ClassVar
 
 from sed_aug import augment
 from sed_aug.callbacks.augment import AugmentCallback
+from sed_aug.callbacks.signatures import forwards_to, parameters
 
-_OPTIONS = list(inspect.signature(AugmentCallback).parameters)[1:]
+_OPTIONS = parameters(AugmentCallback)[1:]
+_OPTIONS_HELP = "".join((inspect.getdoc(AugmentCallback) or "").partition("    keys:")[1:])
 
 
 class _NamedCallback(AugmentCallback):
     augmentation_class: ClassVar[type[augment.Augmentation]]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name) for name in _OPTIONS if name in kwargs}
+        options = {each.name: kwargs.pop(each.name) for each in _OPTIONS if each.name in kwargs}
         super().__init__(self.augmentation_class(*args, **kwargs), **options)
+
+    def __init_subclass__(cls) -> None:
+        """Gives each callback an `__init__` of its own, to carry its signature."""
+        super().__init_subclass__()
+        if cls.__module__ != __name__:  # a user's subclass, which keeps what it inherits
+            return
+
+        @forwards_to(cls.augmentation_class, _OPTIONS)
+        def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+            super(cls, self).__init__(*args, **kwargs)
+
+        __init__.__qualname__ = f"{cls.__qualname__}.__init__"
+        cls.__init__ = __init__  # type: ignore[method-assign]
+        summary = f"Applies `{cls.augmentation_class.__name__}` to every training batch."
+        cls.__doc__ = f"{summary}\n\nArgs:\n{_OPTIONS_HELP}"
 
 
 class AddNoiseCallback(_NamedCallback):

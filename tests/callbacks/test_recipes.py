@@ -49,6 +49,12 @@ def test_labels_that_the_step_has_unpacked_follow_the_submodules_output(fit):
     assert not module.model.mel._forward_hooks
 
 
+def test_a_lone_callback_needs_no_list(fit):
+    for (mel,), strong in fit(MixupCallback(2, 2, **AFTER), list(events(6, 3, 156))).steps:
+        assert_aligned(mel, strong)
+        assert ((strong > 0) & (strong < 1)).any()
+
+
 def test_a_second_call_shares_time_and_mixing_but_not_the_filter(fit):
     chain = Compose([FrameShift(), Mixup(2, 2), TimeMask(), sed_aug.FilterAugment()])
     for (student, teacher), strong in fit(
