@@ -5,6 +5,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from sed_aug import arguments
@@ -14,6 +16,7 @@ from sed_aug.features import audio_info, load_audio
 from sed_aug.features.folders import audio_files, visible
 
 _TRIM_FRAME, _TRIM_HOP = 512, 128
+_LEAST_POWER = 1e-10
 _ANY_RATE = 16000
 
 
@@ -84,11 +87,13 @@ def _sound(path: Path, trim_db: float | None) -> FileSound:
     samples, rate = load_audio(path, target_rate=None), audio_info(path).sample_rate
     if not samples.any():
         raise ValueError(f"{path} is silent, so no SNR can be set with it")
-    first, end = 0, len(samples)
-    if trim_db is not None:
-        import librosa
+    first, end = (0, len(samples)) if trim_db is None else _loud_part(samples.numpy(), trim_db)
+    return FileSound(path, first / rate, (end - first) / rate)
 
-        _, (first, end) = librosa.effects.trim(
-            samples.numpy(), top_db=trim_db, frame_length=_TRIM_FRAME, hop_length=_TRIM_HOP
-        )
-    return FileSound(path, float(first / rate), float((end - first) / rate))
+
+def _loud_part(samples: np.ndarray, trim_db: float) -> tuple[int, int]:
+    """From the first to the last frame within `trim_db` of the loudest, as librosa trims."""
+    frames = sliding_window_view(np.pad(np.square(samples), _TRIM_FRAME // 2), _TRIM_FRAME)
+    db = 10 * np.log10(frames[::_TRIM_HOP].mean(-1).clip(min=_LEAST_POWER))
+    loud = np.flatnonzero(db - db.max() > -trim_db)
+    return int(loud[0]) * _TRIM_HOP, min(int(loud[-1] + 1) * _TRIM_HOP, len(samples))

@@ -63,7 +63,6 @@ def test_a_silent_stretch_of_background_has_the_level_of_the_whole(root):
 
 
 def test_silence_around_events_can_be_trimmed(root):
-    pytest.importorskip("librosa")
     for name, hertz in TONES.items():
         write_tone(root / f"events/train/{name}/1.WAV", 0.5, hertz=hertz, margin=0.4)
     clip = folder_scenes(root, trim_db=30, events_per_scene=(1, 1), **SCENES).splits["train"][0]
