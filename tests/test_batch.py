@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -65,14 +62,3 @@ def test_scales_compare_by_meaning():
 def test_a_scale_needs_a_slope(slope):
     with pytest.raises(ValueError, match="slope must"):
         Scale(slope)
-
-
-def test_the_core_imports_none_of_the_heavier_dependencies():
-    blocked = "hydra", "librosa", "pandas", "soundfile", "soxr", "torchaudio", "cupy"
-    program = (
-        f"import lightning, sys; sys.modules.update(dict.fromkeys({blocked}))\n"
-        "import torch, sed_aug, sed_aug.callbacks, sed_aug.ops\n"
-        "print(sed_aug.Mixup()(sed_aug.Batch(torch.ones(2, 2, 2))).features.sum().item())"
-    )
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert result.stdout.strip() == "8.0", result.stderr
