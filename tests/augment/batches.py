@@ -31,6 +31,7 @@ def _sound_folder():
     return _temporary.name
 
 
+@functools.cache
 def required_arguments(cls):
     return {"folder": _sound_folder()} if "folder" in inspect.signature(cls).parameters else {}
 
@@ -94,6 +95,11 @@ def rng(seed=0):
 
 def random_batch(seed, clips=None, dtype=None, padding=0.0):
     """A batch whose shapes, rates, lengths, scale and dtypes all follow from the seed."""
+    return _random_batch(seed, clips, dtype, padding).map_tensors(torch.clone)
+
+
+@functools.lru_cache(maxsize=128)
+def _random_batch(seed, clips, dtype, padding):
     dice = rng(seed)
 
     def pick(options):
@@ -151,8 +157,13 @@ def with_padding(batch, value):
 
 
 def assert_same(one, other, **tolerances):
+    ones, others = tensors(one), tensors(other)
+    if ones.keys() == others.keys() and all(
+        each.dtype == others[name].dtype and each.equal(others[name]) for name, each in ones.items()
+    ):
+        return  # assert_close takes longer than most augmentations
     tolerances = tolerances or {"rtol": 0, "atol": 0}
-    torch.testing.assert_close(tensors(one), tensors(other), equal_nan=True, **tolerances)
+    torch.testing.assert_close(ones, others, equal_nan=True, **tolerances)
 
 
 def changed_clips(before, after):

@@ -1,6 +1,5 @@
 """What holds for every exported augmentation, and for chains of them."""
 
-import itertools
 import math
 import pickle
 import random
@@ -34,6 +33,8 @@ from tests.augment.batches import (
 )
 
 SEEDS = range(18)
+# For calls that need gradients, which always go to torch, or that never reach a back end.
+once = pytest.mark.parametrize("on_every_backend", ["torch"], indirect=True)
 
 
 @pytest.fixture(params=MAKERS)
@@ -50,21 +51,24 @@ def mixes(params):
     return any(isinstance(step, Blend | Splice) and step.chosen.any() for step in flatten(params))
 
 
+@once
 def test_the_suite_finds_the_exported_augmentations():
     assert {sed_aug.Mixup, sed_aug.FrameShift, sed_aug.RandomResizeCrop} < set(EXPORTED)
 
 
 def test_inputs_are_never_changed(make):
+    aug = make()
     for seed in SEEDS:
-        batch = suited(random_batch(seed), make())
-        assert make()(batch, rng(seed)) is not batch
-        assert_same(batch, suited(random_batch(seed), make()))
-        assert batch.scale == suited(random_batch(seed), make()).scale
+        batch, untouched = (suited(random_batch(seed), aug) for _ in range(2))
+        assert aug(batch, rng(seed)) is not batch
+        assert_same(batch, untouched)
+        assert batch.scale == untouched.scale
 
 
 def test_shapes_and_dtypes_are_kept(make):
+    aug = make()
     for seed in SEEDS:
-        batch, aug = suited(random_batch(seed), make()), make()
+        batch = suited(random_batch(seed), aug)
         params = aug.sample(batch, rng(seed))
         after = tensors(aug.transform(batch, params))
         for name, before in tensors(batch).items():
@@ -76,8 +80,9 @@ def test_shapes_and_dtypes_are_kept(make):
 
 
 def test_results_are_finite_and_in_range(make):
+    aug = make()
     for seed in SEEDS:
-        batch, aug = suited(random_batch(seed), make()), make()
+        batch = suited(random_batch(seed), aug)
         params = aug.sample(batch, rng(seed))
         out = aug.transform(batch, params)
         assert all(stream.isfinite().all() for stream in tensors(out).values())
@@ -88,8 +93,9 @@ def test_results_are_finite_and_in_range(make):
 
 
 def test_a_weak_label_goes_only_with_its_last_frame(make):
+    aug = make()
     for seed in SEEDS:
-        batch, aug = suited(random_batch(seed), make()), make()
+        batch = suited(random_batch(seed), aug)
         batch = batch.replace(weak=torch.ones_like(batch.weak))
         params = aug.sample(batch, rng(seed))
         out = aug.transform(batch, params)
@@ -103,8 +109,8 @@ def longest_disagreement(one, other, end):
     times = (torch.arange(20000) + 0.5) / 20000
     times = times[times < end]
     differs = one[(times * len(one)).long()] != other[(times * len(other)).long()]
-    runs = [len(list(run)) for on, run in itertools.groupby(differs.tolist()) if on]
-    return (max(runs, default=0) - 1) / 20000
+    values, counts = differs.unique_consecutive(return_counts=True)
+    return (max(counts[values].tolist(), default=0) - 1) / 20000
 
 
 @pytest.mark.parametrize("name", SINGLES)
@@ -142,12 +148,13 @@ def test_every_stream_follows_the_features(name, rates, ragged):
 
 
 def test_a_clip_that_is_not_chosen_comes_back_bit_for_bit(make):
+    aug, never = make(p=0.5), make(p=0)
     for seed in SEEDS:
-        batch, aug = suited(random_batch(seed, clips=8), make()), make(p=0.5)
+        batch = suited(random_batch(seed, clips=8), aug)
         params = aug.sample(batch, rng(seed))
         chosen = torch.stack([step.chosen for step in flatten(params)]).any(0)
         assert not changed_clips(batch, aug.transform(batch, params))[~chosen].any()
-        assert_same(make(p=0)(batch, rng(seed)), batch)
+        assert_same(never(batch, rng(seed)), batch)
 
 
 def test_p_is_each_clips_chance(make):
@@ -168,18 +175,17 @@ def test_per_batch_makes_one_draw(make):
     assert not torch.allclose(each[:4], each[2:])
 
 
-@pytest.mark.parametrize("filler", [math.nan, 1e4])
-def test_padding_is_neither_read_nor_written(make, filler):
+def test_padding_is_neither_read_nor_written(make):
+    aug = make()
     for seed in SEEDS:
-        clean, dirty = (
-            suited(random_batch(seed), make()),
-            suited(random_batch(seed, padding=filler), make()),
-        )
-        out = make()(dirty, rng(seed))
-        assert_same(with_padding(out, 0), make()(clean, rng(seed)))
-        for name, stream in timed_streams(out).items():
-            padding, before = ~valid(out, stream), timed_streams(dirty)[name].to(stream.dtype)
-            torch.testing.assert_close(stream[padding], before[padding], equal_nan=True)
+        expected = aug(suited(random_batch(seed), aug), rng(seed))
+        for filler in math.nan, 1e4:
+            dirty = suited(random_batch(seed, padding=filler), aug)
+            out = aug(dirty, rng(seed))
+            assert_same(with_padding(out, 0), expected)
+            for name, stream in timed_streams(out).items():
+                padding, before = ~valid(out, stream), timed_streams(dirty)[name].to(stream.dtype)
+                assert stream[padding].allclose(before[padding], 0, 0, equal_nan=True), name
 
 
 def test_more_padding_changes_nothing(make):
@@ -259,19 +265,22 @@ def test_eval_is_the_identity_and_there_is_no_state(make):
 
 @pytest.mark.parametrize("scale", FROM_DB)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@once
 def test_degenerate_clips_give_finite_results_and_gradients(make, scale, dtype):
     spiky = torch.zeros(3, 2, 200)
     spiky[0, :, 0], spiky[1, :, ::2], spiky[1, :, 1::2], spiky[2] = 6e4, 6e4, 1e-7, 1
     cases = torch.ones(1, 2, 1), torch.ones(3, 2, 1), torch.zeros(3, 2, 9), spiky
+    aug = make()
     for features, lengths in [*((case, None) for case in cases), (spiky, [0, 200, 1])]:
         features = features.to(dtype).clone().requires_grad_()
         labels = torch.ones(len(features), 1, 1)
-        out = make()(suited(Batch(features, scale, lengths, strong=labels), make()), rng())
+        out = aug(suited(Batch(features, scale, lengths, strong=labels), aug), rng())
         assert out.signal.isfinite().all()
         if dtype == torch.float32:  # the spikes' true gradients are past float16's range
             assert torch.autograd.grad(out.signal.sum(), features)[0].isfinite().all()
 
 
+@once
 def test_gradients_reach_the_valid_features(make):
     for seed in range(5):
         batch = suited(random_batch(seed, clips=3, dtype=torch.float32, padding=math.nan), make())
@@ -315,11 +324,13 @@ def test_half_precision_is_computed_in_float32(name):
         ({"per": "row"}, "'clip', 'batch', .*got 'row'"),
     ],
 )
+@once
 def test_wrong_arguments_are_named(make, arguments, message):
     with pytest.raises(ValueError, match=message):
         make(**arguments)
 
 
+@once
 def test_wrong_calls_are_named(make):
     with pytest.raises(TypeError, match=r"must be a Batch.*got Tensor"):
         make()(torch.zeros(2, 3, 4))
