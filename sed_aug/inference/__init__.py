@@ -1,1 +1,5 @@
-"""Using a trained detector on recordings of any length."""
+"""Using a trained model on recordings of any length, and scoring what it finds."""
+
+from sed_aug.inference.predictor import Predictor
+
+__all__ = ["Predictor"]

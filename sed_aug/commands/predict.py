@@ -1,0 +1,125 @@
+"""Find sound events in audio files of any length, with a trained model.
+
+OUT gets durations.tsv, and events.tsv, audacity/, raven/ and scores/ as asked for. A file that
+cannot be read is reported, the others go on, and the exit status is 1.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sed_aug.commands.errors import parser_for, reported
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+    from sed_aug.inference import Predictor
+    from sed_aug.inference.outputs import OutputFolder
+    from sed_aug.metrics import ClipScores
+
+_BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
+
+
+def main(argv: list[str] | None = None) -> None:
+    options = _parser().parse_intermixed_args(argv)
+    with reported():
+        from sed_aug import arguments
+        from sed_aug.data.annotations import FORMATS
+        from sed_aug.inference import Predictor
+        from sed_aug.inference.inputs import named_recordings
+        from sed_aug.inference.outputs import OutputFolder
+
+        names = ",".join(options.format or ["desed"]).split(",")
+        formats = [arguments.choice("--format", name, FORMATS) for name in names]
+        recordings, problems = named_recordings(options.inputs)
+        if not recordings:
+            raise ValueError("\n".join(problems))
+        output = OutputFolder(options.output, [*recordings], formats, options.scores)
+        if not options.overwrite and (existing := output.existing()):
+            raise FileExistsError(
+                f"{existing[0]} exists{f', and {len(existing) - 1} more' * (len(existing) > 1)}: "
+                "choose another folder with -o, or pass --overwrite"
+            )
+        settings = "device", "threshold", "median_seconds", "window_seconds", "embeddings", "trust"
+        model = Predictor(options.checkpoint, **{key: getattr(options, key) for key in settings})
+        options.output.mkdir(parents=True, exist_ok=True)
+        for problem in problems:
+            print(f"Error: {problem}", file=sys.stderr)
+        with output:
+            events = _predict(model, recordings, output, options.progress)
+        print(f"{sum(events)} events in {len(events)} of {len(recordings)} files: {options.output}")
+        if failed := len(problems) + len(recordings) - len(events):
+            raise ValueError(f"{failed} of the inputs got no predictions")
+
+
+def _predict(
+    model: Predictor, recordings: dict[str, Path], output: OutputFolder, progress: bool
+) -> list[int]:
+    """The number of events in each recording that could be read."""
+    from tqdm import tqdm
+
+    events = []
+    sizes = [path.stat().st_size if path.exists() else 0 for path in recordings.values()]
+    done = 0
+    with tqdm(total=sum(sizes), bar_format=_BAR, disable=not progress) as bar:
+        for number, ((name, path), size) in enumerate(zip(recordings.items(), sizes, strict=True)):
+            bar.set_description(f"file {number + 1}/{len(recordings)}", refresh=False)
+            try:
+                events.append(output.add(name, _followed(model, name, path, bar, size), model))
+            except (OSError, ValueError) as error:
+                place = "" if str(path) in str(error) else f"{path}: "
+                bar.write(f"Error: {place}{error}", file=sys.stderr)
+            except KeyboardInterrupt:
+                bar.write("Stopped. The files that were done are kept.", file=sys.stderr)
+                break
+            done += size
+            bar.update(done - bar.n)
+    return events
+
+
+def _followed(
+    model: Predictor, name: str, path: Path, bar: tqdm, size: int
+) -> Iterator[ClipScores]:
+    """The bar counts bytes, which are known without opening every file first."""
+    from sed_aug.features import audio_info
+
+    duration = audio_info(path).duration
+    for piece in model.stream(path, clip_id=name):
+        bar.update(int(size * (piece.edges[-1] - piece.edges[0]) / duration))
+        yield piece
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = parser_for(__doc__)
+    add = parser.add_argument
+    add("checkpoint", type=Path, help="a checkpoint of the training recipe, or its run's folder")
+    add("inputs", nargs="+", type=Path, metavar="AUDIO", help="files, or folders to search")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("outputs/predictions"),
+        metavar="OUT",
+        help="a folder; default: %(default)s",
+    )
+    add(
+        "-f",
+        "--format",
+        nargs="+",
+        action="extend",
+        help="any of desed, audacity and raven; default: desed",
+    )
+    add("--scores", action="store_true", help="also write frame scores, as sed_scores_eval does")
+    add("--threshold", type=float, help="default: the training run's")
+    add("--median-seconds", type=float, help="0 turns the filter off; default: the training run's")
+    add("--window-seconds", type=float, help="default: the longest training clip")
+    add("--embeddings", type=Path, metavar="FOLDER", help="for a model that was trained with them")
+    add("--device", default="auto", help="such as cpu or cuda:1; default: CUDA if there is any")
+    add("--overwrite", action="store_true", help="replace files in OUT")
+    add("--trust", action="store_true", help="let the checkpoint build any class, so run any code")
+    add("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
+    return parser

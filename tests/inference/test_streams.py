@@ -1,0 +1,48 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+
+pytest.importorskip("pandas")
+
+from sed_aug.inference import streams
+from sed_aug.metrics import ClipScores, detect_events
+
+
+def cuts(rng, size):
+    return np.unique(rng.integers(1, size, rng.integers(0, 12))) if size > 1 else []
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_median_of_pieces_is_that_of_the_whole(seed):
+    ndimage, rng = pytest.importorskip("scipy.ndimage"), np.random.default_rng(seed)
+    width = int(rng.choice([1, 3, 7, 15]))
+    scores = rng.random((2, rng.integers(width, 60)))
+    pieces = np.split(scores, cuts(rng, scores.shape[1]), axis=1)
+    filtered = np.hstack(list(streams.median_filtered(pieces, width)))
+    np.testing.assert_array_equal(filtered, ndimage.median_filter(scores, (1, width)))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_events_across_pieces_come_out_whole(seed):
+    rng = np.random.default_rng(seed)
+    scores, edges = rng.random((3, 50)), np.arange(51) * 0.064
+    bounds = [0, *cuts(rng, 50), 50]
+    pieces = [
+        ClipScores(scores[:, start:stop], edges[start : stop + 1])
+        for start, stop in pairwise(bounds)
+    ]
+    expected = detect_events(ClipScores(scores, edges), ["a", "b", "c"], 0.15)
+    assert streams.whole_events(pieces, ["a", "b", "c"], 0.15) == expected
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 8])
+@pytest.mark.parametrize("length", [1, 5, 8, 9, 12, 13, 40])
+def test_windows_joined_again_are_the_signal(size, length):
+    signal, hop = torch.arange(length).float(), -(-size // 2)
+    windows = [each[None].numpy() for each in streams.windows(signal.split(3), size, hop)]
+    assert all(each.shape[1] == size for each in windows[:-1])
+    np.testing.assert_array_equal(
+        np.hstack(list(streams.cross_faded(windows, size, hop)))[0], signal
+    )
