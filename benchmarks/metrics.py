@@ -1,13 +1,15 @@
-"""PSDS beside the official `sed_scores_eval`."""
+"""PSDS beside the official `sed_scores_eval`, and its memory on hundreds of classes."""
 
 from functools import partial
 
 import numpy as np
 
+from benchmarks.peak import in_own_process
 from benchmarks.timing import median_seconds, optional_peer, report
 from sed_aug import metrics
 from sed_aug.events import Event
 
+MANY_CLIPS, MANY_FRAMES, MANY_CLASSES = 2000, 250, [f"class_{index}" for index in range(450)]
 CLIPS, FRAMES, CLASSES = 1000, 156, [f"class_{index}" for index in range(10)]
 OFFICIAL_SETTINGS = {
     "PSDS1": {"dtc_threshold": 0.7, "gtc_threshold": 0.7},
@@ -30,7 +32,27 @@ def make_scores() -> tuple[dict[str, metrics.ClipScores], dict[str, list[Event]]
     return scores, truth
 
 
+def score_many_classes() -> None:
+    """Unfiltered noise, in which nearly every frame is a detection of its own at some threshold."""
+    rng, edges = np.random.default_rng(0), np.linspace(0, 10, MANY_FRAMES + 1)
+    scores, truth = {}, {}
+    for clip in range(MANY_CLIPS):
+        frames, truth[clip] = rng.random((len(MANY_CLASSES), MANY_FRAMES), np.float32), []
+        for row in rng.choice(len(MANY_CLASSES), 10, replace=False):
+            first = rng.integers(MANY_FRAMES - 50)
+            stop = first + rng.integers(5, 50)
+            truth[clip].append(Event(edges[first], edges[stop], MANY_CLASSES[row]))
+            frames[row, first:stop] += 0.9
+        scores[clip] = metrics.ClipScores(frames, edges)
+    assert 0 < metrics.psds1(scores, truth, MANY_CLASSES) < 1
+
+
 def run() -> dict[str, dict[str, float]]:
+    if cost := in_own_process(score_many_classes):
+        report(
+            "PSDS1 of 450 classes and 2,000 clips, peak memory", cost.bytes / 1e9, "GB", at_most=4
+        )
+        report("  time, with making the scores", cost.seconds, "s")
     if (official := optional_peer("sed_scores_eval")) is None:
         return {}
     scores, truth = make_scores()

@@ -1,4 +1,4 @@
-import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -10,8 +10,8 @@ from tests.inference.models import MEL, MODEL, V1, V1_CLIP, record, soundfile, u
 # isort: split
 from sed_aug.data import Clip, Corpus, SEDDataModule
 from sed_aug.data.audio_file import AudioFile
-from sed_aug.features import LogMel, load_audio
-from sed_aug.inference import Predictor
+from sed_aug.features import LogMel, load_audio, stream_audio
+from sed_aug.inference import Predictor, source
 from sed_aug.metrics import detect_events
 from sed_aug.training.detector import Detector
 from sed_aug.training.scoring import Scorer
@@ -111,17 +111,21 @@ def test_a_header_that_promises_too_much_does_not_stretch_the_last_frame(tmp_pat
     assert Predictor(V1).scores(file).edges[-1] == 1
 
 
-def test_scores_are_not_kept_while_events_are_found(tmp_path, path):
-    untrained(path, classes=[f"c{k}" for k in range(200)], clip_seconds=60)
-    model, peaks = Predictor(path, threshold=0, median_seconds=0), []
-    for seconds in 1, 150, 450:
-        file = record(tmp_path / "a.wav", seconds)
-        tracemalloc.start()
-        events = model.events(file)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-        assert [event[:2] for event in events] == [(0, seconds)] * 200
-    assert peaks[2] < 1.2 * peaks[1]
+def test_reading_stays_a_batch_ahead_and_nothing_piles_up(tmp_path, path, monkeypatch):
+    read, given = [], []
+
+    def followed(*arguments):
+        for piece in stream_audio(*arguments):
+            read.append(len(piece) / 16000)
+            yield piece
+
+    monkeypatch.setattr(source, "stream_audio", followed)
+    untrained(path, clip_seconds=10)
+    for piece in Predictor(path).stream(record(tmp_path / "a.wav", 250)):
+        given.append(weakref.ref(piece.scores))
+        assert sum(read) - piece.edges[-1] < 100
+        assert sum(each() is not None for each in given) == 1
+    assert piece.edges[-1] == 250
 
 
 def test_the_teacher_is_used_where_the_checkpoint_says_so(path):
