@@ -1,26 +1,38 @@
-"""The chains of `configs/aug/`, for programs that do not use Hydra's command line."""
+"""The shipped configs and a user's own folder of them, without Hydra's command line."""
 
 import difflib
+import os
+import sys
+import warnings
+from collections.abc import Iterator
 from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sed_aug.augment import Compose
 
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
+
 CONFIGS = "sed_aug.configs"
+_EXTRAS = {("hydra/sweeper", "optuna"): "search"}
+
+_command_folders: list[Path] = []  # what the running command was given as --config-dir
 
 
-def load_chain(names: str, *overrides: str) -> Compose:
-    """What `aug=names` builds, as in `load_chain("shift+mixup", "mixup.alpha=0.4")`."""
+def load_chain(names: str, *overrides: str, config_dir: str | Path | None = None) -> Compose:
+    """What `aug=names` builds, as in `load_chain("shift+mixup", "mixup.alpha=0.4")`.
+
+    `config_dir` is the command line's `--config-dir`: a folder with your own `aug/NAME.yaml`.
+    """
     from hydra.errors import InstantiationException
     from hydra.utils import instantiate
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    folder, known = files(CONFIGS) / "aug", config_names("aug")
-    config = OmegaConf.create()
-    for name in chain_names(names):
-        if name not in known:
-            raise ValueError(unknown_name("aug", name, known))
-        config.merge_with(OmegaConf.create((folder / f"{name}.yaml").read_text()))
+    known = config_files("aug", *([] if config_dir is None else [_opened(config_dir)]))
+    config = OmegaConf.merge({}, *_steps(chain_names(names), known))
     OmegaConf.set_struct(config, True)
     try:
         for override in overrides:
@@ -31,10 +43,52 @@ def load_chain(names: str, *overrides: str) -> Compose:
         raise ValueError(str(error.__cause__ or error)) from error
 
 
+def _steps(names: list[str], known: dict[str, Traversable]) -> Iterator["DictConfig"]:
+    """The content of each file, with the files of its `defaults` list, as Hydra orders them."""
+    from omegaconf import DictConfig, OmegaConf
+
+    for name in names:
+        if name not in known:
+            raise ValueError(unknown_name("aug", name, sorted(known)))
+        own = OmegaConf.create(known[name].read_text("utf-8"))
+        if not isinstance(own, DictConfig) or "_target_" in own:
+            raise ValueError(f"{known[name]} must hold its step under a key, as in `{name}: ...`")
+        defaults = list(own.pop("defaults", []))
+        others = {each: file for each, file in known.items() if each != name}
+        for entry in defaults if "_self_" in defaults else [*defaults, "_self_"]:
+            yield from [own] if entry == "_self_" else _steps(chain_names(str(entry)), others)
+
+
+def use_config_dir(folder: str | Path | None) -> None:
+    """Makes a command's `--config-dir` known to `config_names`, and its Python files importable."""
+    _command_folders[:] = [] if folder is None else [_opened(folder)]
+
+
+def _opened(folder: str | Path) -> Path:
+    path = Path(folder).absolute()
+    if not path.is_dir():
+        raise ValueError(f"the config folder {folder} does not exist")
+    # Last, so that they hide no installed package. A console script has neither on its path.
+    sys.path.extend(
+        each for each in dict.fromkeys([str(path), os.getcwd()]) if each not in sys.path
+    )
+    for file in sorted(path.glob("*/*.yaml")):
+        if file.stem in config_files(file.parent.name):
+            warnings.warn(
+                f"{file} is hidden by sed_aug's own of that name: rename it", stacklevel=3
+            )
+    return path
+
+
+def config_files(group: str, *folders: Path) -> dict[str, Traversable]:
+    """A group's files by name. As in Hydra, a shipped one hides a namesake in `folders`."""
+    roots: list[Traversable] = [*folders, files(CONFIGS)]
+    found = (file for root in roots if (root / group).is_dir() for file in (root / group).iterdir())
+    return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}
+
+
 def config_names(group: str) -> list[str]:
-    folder = files(CONFIGS) / group
-    names = (file.name for file in folder.iterdir()) if folder.is_dir() else ()
-    return sorted(name.removesuffix(".yaml") for name in names if name.endswith(".yaml"))
+    return sorted(config_files(group, *_command_folders))
 
 
 def chain_names(chain: str) -> list[str]:
@@ -50,6 +104,8 @@ def chain_names(chain: str) -> list[str]:
 
 
 def unknown_name(group: str, name: str, known: list[str]) -> str:
+    if extra := _EXTRAS.get((group, name)):
+        return f"{group}={name} needs an extra: pip install 'sed_aug[{extra}]'"
     nearest = difflib.get_close_matches(name.lower(), known, n=1, cutoff=0.4)
     suggestion = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"{group} has no {name!r}.{suggestion}\nThe choices are {', '.join(known)}."

@@ -3,10 +3,10 @@
 Runs are found at any depth under the folders. Those that differ only in their seed form a row.
 """
 
-import io
 from pathlib import Path
 
 from sed_aug.commands.errors import parser_for, reported
+from sed_aug.storage import replacing
 
 _SUFFIXES = ".md", ".csv", ".png"
 
@@ -48,12 +48,15 @@ def main(argv: list[str] | None = None) -> None:
             options.folders, options.metric or ["psds1"], options.baseline, options.ignore
         )
         print(table := as_markdown(comparison))
-        draw_chart(comparison).savefig(chart := io.BytesIO(), format="png")
         paths = _paths(options.output)
-        paths[0].parent.mkdir(parents=True, exist_ok=True)
-        contents = table.encode(), as_csv(comparison).encode(), chart.getvalue()
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content)
+        with (
+            replacing(paths[0]) as page,
+            replacing(paths[1]) as sheet,
+            replacing(paths[2]) as chart,
+        ):
+            page.write_text(table, "utf-8")
+            sheet.write_text(as_csv(comparison), "utf-8")
+            draw_chart(comparison).savefig(chart, format="png")
         print(f"Wrote {', '.join(map(str, paths))}")
 
 

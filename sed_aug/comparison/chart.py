@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from sed_aug.comparison.statistics import UNCONFIRMED
 from sed_aug.comparison.study import Cell, Comparison
 from sed_aug.comparison.tables import verdict
+from sed_aug.pictures.style import BLUE, DPI, FAINT, ORANGE, RED
 
 MOST_ROWS = 40
-_COLOURS = {"higher": "#0072b2", "lower": "#d55e00", UNCONFIRMED: "#b8860b"}
-_GREY = "#666666"
+_COLOURS = {"higher": BLUE, "lower": RED, UNCONFIRMED: ORANGE}
 
 
 @rc_context(
@@ -30,7 +30,7 @@ def draw_chart(comparison: Comparison) -> Figure:
     labels = [_wrapped(line.label) for line in lines]
     pitch = 0.16 + 0.15 * max(map(len, labels))
     height = len(comparison.metrics) * (0.8 + pitch * len(lines))
-    figure = Figure((11 if baselines else 7, height + 0.2), dpi=120, layout="constrained")
+    figure = Figure((11 if baselines else 7, height + 0.2), dpi=DPI, layout="constrained")
     panels = figure.subplots(
         len(comparison.metrics), 2 if baselines else 1, sharey=True, squeeze=False
     )
@@ -72,7 +72,7 @@ def _draw_differences(axes: Axes, cells: list[Cell]) -> None:
     axes.axvline(0, color="black", linewidth=0.8)
     for y, cell in enumerate(cells):
         text = verdict(cell)
-        colour = _COLOURS.get(text, _GREY)
+        colour = _COLOURS.get(text, FAINT)
         if gap := cell.difference:
             axes.errorbar(gap.mean, y, xerr=gap.high - gap.mean, fmt="o", color=colour, capsize=3)
             if not math.isnan(percent := gap.percent(gap.mean)):

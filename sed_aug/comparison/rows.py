@@ -36,6 +36,8 @@ def gather_rows(results: list[Result], ignore: Collection[str]) -> tuple[list[Ro
     """The rows, and notes on the settings that their labels leave out."""
     if all((each.settings.get("data") or {}).get("seed") == each.seed for each in results):
         ignore = [*ignore, "data.seed"]  # it was given as ${seed}
+    if len({_typed(each.settings.get("microphone")) for each in results} - {"null"}) < 2:
+        ignore = [*ignore, "microphone"]  # it adds scores, and changes none
     rows: list[Row] = []
     for result in results:
         parts = split_settings(result.settings, ignore)
@@ -108,5 +110,5 @@ def _typed(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_typed, value))}]"
     if isinstance(value, dict):
-        return f"{{{','.join(f'{key}:{_typed(each)}' for key, each in value.items())}}}"
+        return "{" + ",".join(sorted(f"{key}:{_typed(each)}" for key, each in value.items())) + "}"
     return value if isinstance(value, str) else json.dumps(value).removesuffix(".0")

@@ -11,6 +11,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
+from sed_aug.storage import check_version
+
 NEWEST_RESULTS = 1  # the version of metrics.json
 
 
@@ -39,7 +41,7 @@ def find_results(folders: Iterable[str | Path]) -> tuple[list[Result], list[str]
             continue
         try:
             results.append(_read(run))
-        except (OSError, ValueError, YAMLError, OmegaConfBaseException) as error:
+        except (OSError, TypeError, ValueError, YAMLError, OmegaConfBaseException) as error:
             notes.append(f"Unreadable, and left out: {run} ({' '.join(str(error).split())})")
     return results, notes
 
@@ -49,10 +51,7 @@ def _read(folder: Path) -> Result:
     settings = read_settings((folder / "config.yaml").read_text("utf-8"))
     if not isinstance(scores, dict) or not isinstance(settings, dict):
         raise ValueError("metrics.json and config.yaml must hold names with values")
-    if (version := scores.pop("version", 1)) not in range(1, NEWEST_RESULTS + 1):
-        raise ValueError(
-            f"metrics.json has version {version}; this release reads up to {NEWEST_RESULTS}"
-        )
+    check_version("metrics.json", scores.pop("version", 1), NEWEST_RESULTS)
     if not isinstance(seed := settings.pop("seed", None), int):
         raise ValueError("config.yaml has no seed")
     if not all(isinstance(settings.get(name), dict | None) for name in ("aug", "data")):

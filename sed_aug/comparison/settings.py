@@ -8,14 +8,13 @@ from importlib.resources import files
 from typing import Any
 
 from sed_aug.comparison.runs import read_settings
-from sed_aug.configured import CONFIGS, config_names
+from sed_aug.configured import CONFIGS, config_files
 
 # What these change is speed or what gets written, and never a score.
 IRRELEVANT = (
-    "data.cache*",
+    "data.cache_dir",
     "data.keep_in_memory",
     "data.num_workers",
-    "preview",
     "resume",
     "trainer.default_root_dir",
     "trainer.enable_*",
@@ -73,21 +72,19 @@ def split_settings(
 
 def _filled(node: Any, shipped: Any) -> Any:
     """A key that an older release did not write had the value that is now its default."""
-    if not (_has_names(node) and _has_names(shipped) and _target(node) == _target(shipped)):
+    if not (isinstance(node, dict) and isinstance(shipped, dict)):
         return node
-    given = {name: _filled(value, shipped.get(name)) for name, value in node.items()}
-    if any(map(_target, given.values())) and not _target(node):  # the members of a Compose
-        return given
-    return given | {name: value for name, value in shipped.items() if name not in given}
-
-
-def _has_names(node: Any) -> bool:
-    """A schedule is a mapping too, but from epochs, and counts as one value."""
-    return isinstance(node, dict) and all(isinstance(name, str) for name in node)
+    inner = {
+        name: _filled(value, shipped[name])
+        for name, value in node.items()
+        if _target(value) and _target(value) == _target(shipped.get(name))
+    }
+    return node | inner | {name: value for name, value in shipped.items() if name not in node}
 
 
 def _flat(key: str, node: Any) -> Iterator[tuple[str, Any]]:
-    if _has_names(node):
+    """A plain mapping inside a section, such as a schedule, counts as one value."""
+    if isinstance(node, dict) and ("." not in key or any(map(_target, [node, *node.values()]))):
         if key.endswith(".augmentations"):
             yield f"{key}.order", "+".join(node)
         for name, value in node.items():
@@ -117,13 +114,16 @@ def _step_file(name: str) -> dict[str, Any]:
 
 @cache
 def _group_files(group: str) -> dict[str, Any]:
-    return {name: _shipped(f"{group}/{name}") for name in config_names(group)}
+    """Each on top of what train.yaml itself sets in that section."""
+    common = _train_file().get(group) or {}
+    found = sorted(config_files(group).items())
+    return {name: common | read_settings(file.read_text("utf-8")) for name, file in found}
 
 
 @cache
 def _usual_sections() -> dict[str, Any]:
     """The settings of a command with no arguments."""
-    root = _shipped("train")
+    root = dict(_train_file())
     for entry in root["defaults"]:
         for group, name in entry.items() if isinstance(entry, dict) else ():
             if name in _group_files(group):
@@ -131,5 +131,6 @@ def _usual_sections() -> dict[str, Any]:
     return {key: node for key, node in root.items() if key not in ("defaults", "hydra", "seed")}
 
 
-def _shipped(path: str) -> dict[str, Any]:
-    return read_settings((files(CONFIGS) / f"{path}.yaml").read_text("utf-8"))
+@cache
+def _train_file() -> dict[str, Any]:
+    return read_settings((files(CONFIGS) / "train.yaml").read_text("utf-8"))

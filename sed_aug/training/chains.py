@@ -1,6 +1,9 @@
 """Teaches Hydra that `aug=a+b` means the files `aug/a.yaml` and `aug/b.yaml`, in that order."""
 
+import argparse
+import os
 import re
+import sys
 
 from hydra.core.config_search_path import ConfigSearchPath
 from hydra.core.object_type import ObjectType
@@ -10,7 +13,7 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
-from sed_aug.configured import chain_names
+from sed_aug.configured import chain_names, use_config_dir
 
 _GROUP = "aug/"
 
@@ -49,10 +52,20 @@ class ChainSearchPath(SearchPathPlugin):
         search_path.append("sed_aug", f"{ChainSource.scheme()}://")
 
 
-def register_chains() -> None:
-    """Call before Hydra composes a config."""
+def register_chains(arguments: list[str] | None = None) -> None:
+    """Call before Hydra composes a config. `arguments` are the command's, by default sys.argv's."""
+    use_config_dir(_config_dir(sys.argv[1:] if arguments is None else arguments))
     Plugins.instance().register(ChainSource)
     Plugins.instance().register(ChainSearchPath)
+
+
+def _config_dir(arguments: list[str]) -> str | None:
+    """What is wrong with the flag is left for Hydra to say."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-dir", "-cd", nargs="?")
+    parser.add_argument("-c", nargs="?")  # Hydra's --cfg, which would pass for a short -cd
+    folder = parser.parse_known_args(arguments)[0].config_dir
+    return folder if folder and os.path.isdir(folder) else None
 
 
 def for_swept_chains(arguments: list[str]) -> list[str]:

@@ -1,0 +1,118 @@
+import pytest
+
+pytest.importorskip("hydra")
+pytest.importorskip("scipy")
+
+from sed_aug.comparison.study import compare_runs
+from tests.comparison.sweeps import write_runs
+
+NESTED = "aug.oneof.augmentations.timemask"
+
+
+def table(root, **options):
+    return {line.label: line for line in compare_runs([root], **options).lines}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"aug=none": "none", "aug=shift+mixup": "shift+mixup", "aug=mixup+shift": "mixup+shift"},
+        {
+            "aug=filtaug": "filtaug",
+            "aug=filtaug aug.filtaug.gain=multiply": "filtaug filtaug.gain=multiply",
+            "aug=filtaug aug.filtaug.p={0:0.0,5:1.0}": "filtaug filtaug.p={0:0,5:1}",
+        },
+        {"aug=oneof": "oneof", f"aug=oneof +{NESTED}.p=0.5": "oneof oneof.timemask.p=0.5"},
+        {"aug=none": "none", "model=dcase features=pcen": "none features=pcen model=dcase"},
+        {
+            "aug=none": "none",
+            "+trainer.limit_train_batches=2": "none trainer.limit_train_batches=2",
+            "trainer.gradient_clip_val=null": "none trainer.gradient_clip_val=null",
+        },
+        {"aug=none": "none", "data.quotas={weak:4}": "none data.quotas={weak:4}"},
+        {"trainer.max_epochs=7": "none trainer.max_epochs=7", "aug=none": "none"},
+        {"aug=none": "none", "++teacher={ema:0.9,ramp:3}": "none teacher"},
+    ],
+)
+def test_rows_are_labelled_by_what_sets_them_apart(tmp_path, labels):
+    for rank, overrides in enumerate(labels):
+        write_runs(tmp_path, overrides, [1 - rank / 10] * 2)
+    comparison = compare_runs([tmp_path])
+    assert [line.label for line in comparison.lines] == list(labels.values())
+    beyond = any(not overrides.startswith("aug=") for overrides in labels)
+    assert any("more than augmentation" in note for note in comparison.notes) == beyond
+
+
+def test_older_releases_and_idle_settings_do_not_split_a_row(tmp_path):
+    older = "aug.filtaug.gain", "data.keep_gaps", "trainer.precision", "optim", "monitor"
+    write_runs(tmp_path, "aug=filtaug", {0: 0.1}, without=older)
+    write_runs(
+        tmp_path, "aug=filtaug trainer.enable_progress_bar=false", {1: 0.2}, microphone=[[0, 6]]
+    )
+    write_runs(tmp_path, "aug=filtaug aug.filtaug.p=1 data.num_workers=3", {2: 0.3}, added=None)
+    write_runs(tmp_path, "aug=filtaug data.batch_size=3", {3: 0.4})
+    assert len(table(tmp_path)) == 2
+    [line] = table(tmp_path, ignore=["data.batch_size"]).values()
+    assert line.cells["psds1"].scores == {0: 0.1, 1: 0.2, 2: 0.3, 3: 0.4}
+
+
+def test_scenes_that_follow_the_seed_are_one_row(tmp_path):
+    write_runs(tmp_path, "data.seed=${seed}", [0.1, 0.2])
+    assert list(table(tmp_path)) == ["none"]
+
+
+def test_what_all_rows_share_is_a_note_and_no_label(tmp_path):
+    for chain in "mixup", "shift+mixup":
+        write_runs(tmp_path, f"aug={chain} aug.mixup.labels=hard", [0.5])
+    comparison = compare_runs([tmp_path])
+    assert {line.label for line in comparison.lines} == {"mixup", "shift+mixup"}
+    assert comparison.notes[0].endswith(": mixup.labels=hard")
+    assert "--baseline" in comparison.notes[1]
+
+
+def test_each_row_meets_the_baseline_with_its_own_other_settings(tmp_path):
+    for overrides, score in {
+        "aug=none": 0.1,
+        "aug=mixup": 0.2,
+        "model=dcase": 0.4,
+        "aug=mixup model=dcase": 0.8,
+    }.items():
+        folders = write_runs(tmp_path, overrides, [score])
+
+    def gaps(**options):
+        cells = {name: line.cells["psds1"] for name, line in table(tmp_path, **options).items()}
+        return {name: round(c.difference.mean, 6) for name, c in cells.items() if c.difference}
+
+    assert gaps() == {"mixup": 0.1, "none model=dcase": 0.3, "mixup model=dcase": 0.4}
+    assert gaps(baseline="mixup")["none model=dcase"] == -0.4
+    against_one = {"none": -0.7, "mixup": -0.6, "none model=dcase": -0.4}
+    assert gaps(baseline="mixup model=dcase") == gaps(baseline=str(folders[0])) == against_one
+    with pytest.raises(ValueError, match="must be one row"):
+        gaps(baseline=str(tmp_path))
+
+
+def test_gaps_in_a_sweep_are_named_and_a_repeated_seed_counts_once(tmp_path):
+    first, *_ = write_runs(tmp_path, "aug=none", [0.1, 0.2, 0.3])
+    [again] = write_runs(tmp_path, "aug=none", [0.3])
+    _, killed, cut, newer, nan = write_runs(tmp_path, "aug=mixup", [0.5] * 5)
+    (killed / "metrics.json").unlink()
+    (cut / "metrics.json").write_text('{"version": 1, "psd')
+    (newer / "metrics.json").write_text('{"version": 2, "psds1": 9}')
+    (nan / "metrics.json").write_text('{"version": 1, "psds1": NaN}')
+    (tmp_path / "failed/.hydra").mkdir(parents=True)
+    (tmp_path / "failed/.hydra/config.yaml").touch()
+
+    comparison = compare_runs([tmp_path, first, tmp_path / "0/.."])
+    mixup, none = (line.cells["psds1"] for line in comparison.lines)
+    assert (mixup.scores, none.scores) == ({0: 0.5}, pytest.approx({0: 0.2, 1: 0.2, 2: 0.3}))
+    notes = "\n".join(comparison.notes)
+    for expected in [
+        "Seeds missing from mixup: 1, 2\n",
+        f"Seed 0 of none is repeated, and counts as the mean of {first}, {again}\n",
+        f"Unfinished, and left out: {killed}",
+        f"Unfinished, and left out: {tmp_path / 'failed'}\n",
+        f"Unreadable, and left out: {cut}",
+        f"{newer} (metrics.json has version 2",
+        f"No psds1 in {nan}",
+    ]:
+        assert expected in notes + "\n"
