@@ -1,4 +1,5 @@
-# Recordings, with a table of filename, onset, offset and event_label for each split.
+# Recordings that are already split. A split is a table, a folder of recordings with their label
+# files, {labels: ..., audio: ...}, or a list of these.
 _target_: sed_aug.data.labelled_recordings
 root: ???
 train: train.tsv
@@ -7,9 +8,9 @@ test: test.tsv
 audio: audio
 classes: null
 decode: true
-
-keep_gaps: false
-batch_size: 16
-num_workers: 0
-features_on: workers
-keep_in_memory: false
+missing: error  # or skip
+no_labels: error  # or unlabelled, empty, skip
+label_column: null
+names: null
+ignore: []
+pattern: "*"

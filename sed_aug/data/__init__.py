@@ -9,7 +9,7 @@ from sed_aug.data.annotations import (
 from sed_aug.data.corpus import Clip, Corpus
 from sed_aug.data.datamodule import SEDDataModule
 from sed_aug.data.microphone import through_microphone
-from sed_aug.data.recordings import labelled_recordings
+from sed_aug.data.recordings import folder_recordings, labelled_recordings
 from sed_aug.data.sampler import ClipSampler
 from sed_aug.data.scene_folders import folder_scenes
 from sed_aug.data.scenes import SceneMixer
@@ -22,6 +22,7 @@ __all__ = [
     "Corpus",
     "SEDDataModule",
     "SceneMixer",
+    "folder_recordings",
     "folder_scenes",
     "label_file_name",
     "labelled_recordings",

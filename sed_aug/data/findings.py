@@ -11,17 +11,25 @@ _WARNINGS_SHOWN = 5
 
 
 class Findings:
-    """Messages by their kind. Training refuses `errors`, and goes on after `warnings`."""
+    """Messages by their kind. Training refuses `errors`, prints `warnings` and omits `notes`."""
 
     def __init__(self) -> None:
         self.errors: dict[str, list[str]] = defaultdict(list)
         self.warnings: dict[str, list[str]] = defaultdict(list)
+        self.notes: dict[str, list[str]] = defaultdict(list)
+
+    @property
+    def error_count(self) -> int:
+        return sum(map(len, self.errors.values()))
 
     def error(self, kind: str, message: object) -> None:
         self.errors[kind].append(str(message))
 
     def warn(self, kind: str, message: object) -> None:
         self.warnings[kind].append(str(message))
+
+    def note(self, kind: str, message: object) -> None:
+        self.notes[kind].append(str(message))
 
 
 @contextmanager
@@ -32,7 +40,7 @@ def gathered(findings: Findings | None = None) -> Iterator[Findings]:
         return
     yield (findings := Findings())
     for kind, messages in findings.warnings.items():
-        count = f"{kind} ({len(messages)}):\n" if len(messages) > 1 else ""
+        count = f"{kind} ({len(messages)}):\n"
         warnings.warn(count + "\n".join(first_few(messages, _WARNINGS_SHOWN)), stacklevel=4)
     raise_problems([message for messages in findings.errors.values() for message in messages])
 

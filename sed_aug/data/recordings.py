@@ -1,118 +1,169 @@
-"""Folders of recordings, labelled by a table for each split."""
+"""Corpora of recordings with label files."""
 
-import difflib
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
-import pandas as pd
-
 from sed_aug import arguments
-from sed_aug.data.audio_file import AudioFile
-from sed_aug.data.corpus import SPLITS, Clip, Corpus, raise_problems
-from sed_aug.data.tables import read_table
-from sed_aug.events import Event
+from sed_aug.data.annotations.lookups import Names
+from sed_aug.data.annotations.reading import LabelReader
+from sed_aug.data.classes import checked_classes, classes_in
+from sed_aug.data.corpus import SPLITS, Clip, Corpus
+from sed_aug.data.entries import NO_LABELS, Entry, Listing, listing
+from sed_aug.data.findings import Findings, gathered
+from sed_aug.data.indexing import Indexer
+from sed_aug.data.splitting import checked_shares, split_by_recording
+
+Entries = Entry | Sequence[Entry] | None
 
 
 def labelled_recordings(
     root: str | Path,
-    train: str | Path | None = "train.tsv",
-    val: str | Path | None = "val.tsv",
-    test: str | Path | None = "test.tsv",
+    train: Entries = "train.tsv",
+    val: Entries = "val.tsv",
+    test: Entries = "test.tsv",
     audio: str | Path | Mapping[str, str | Path] = "audio",
     classes: Sequence[str] | None = None,
     decode: bool = True,
+    *,
+    missing: str = "error",
+    no_labels: str = "error",
+    label_column: str | None = None,
+    names: Names | None = None,
+    ignore: Iterable[str] = (),
+    pattern: str = "*",
+    findings: Findings | None = None,
 ) -> Corpus:
-    """Recordings with tables of `filename, onset, offset, event_label`.
+    """Recordings with labels in any format of `read_events`, already split.
 
     Args:
         root: the folder that the other paths are relative to.
-        train, val, test: each split's table, or None to leave it out.
-        audio: the folder that filenames are relative to, or one for each split.
-        classes: in label order. By default those of the first table, sorted.
+        train, val, test: a table, a folder of recordings with a label file beside each,
+            `{"labels": ..., "audio": ...}` (without labels for unlabelled audio), or a list of
+            these; None leaves the split out. Only `train` may be weak or unlabelled.
+        audio: the folder that a table's filenames are relative to, or one for each split.
+        classes: in label order. By default those of the first split, sorted.
         decode: check every sample of every file now, and not only its header.
+        missing: "error" or "skip", for a labelled recording that is not there.
+        no_labels: for a recording that its folder has no labels for: "error", "unlabelled",
+            "empty" (it has no event) or "skip".
+        label_column, names, ignore, pattern: as for `read_events`.
+        findings: takes the faults in the data, which then raise nothing.
     """
-    root, decode = str(root), arguments.flag("decode", decode)  # Hydra reads 2024 as a number
-    names = dict(zip(SPLITS, (train, val, test), strict=True))
-    paths = {split: Path(root, name) for split, name in names.items() if name is not None}
-    if not paths:
+    root = Path(str(root))  # Hydra reads 2024 as a number
+    given = dict(zip(SPLITS, (train, val, test), strict=True))
+    entries = {split: _listed(split, each) for split, each in given.items() if each is not None}
+    if not entries:
         raise ValueError("at least one of train, val and test must name a table")
-    folders = audio if isinstance(audio, Mapping) else dict.fromkeys(paths, audio)
-    if missing := [split for split in paths if split not in folders]:
-        raise ValueError(f"audio names folders for {list(folders)}, but not for {missing}")
-    tables = {split: read_table(path) for split, path in paths.items()}
-    first = next(iter(paths))
-    classes = _classes_in(tables[first], paths[first]) if classes is None else _checked(classes)
-    problems: list[str] = []
-    splits = {
-        split: _clips(tables[split], path, Path(root, folders[split]), classes, decode, problems)
-        for split, path in paths.items()
-    }
-    raise_problems(problems)
-    return Corpus(classes, splits)
+    folders = audio if isinstance(audio, Mapping) else dict.fromkeys(entries, audio)
+    _check_choices(decode, missing, no_labels)
+    for entry in chain(*entries.values()) if findings is None else ():
+        if isinstance(entry, str | Path) and not (root / entry).exists():
+            raise FileNotFoundError(f"there is no label file or folder {root / entry}")
+    with gathered(findings) as findings:
+        names = root / names if isinstance(names, str | Path) else names
+        reader = LabelReader(findings, label_column, names, ignore, pattern)
+        listings = {}
+        for split, each in entries.items():
+            usual = root / str(folders[split]) if split in folders else None
+            listings[split] = [listing(entry, root, usual, reader, no_labels) for entry in each]
+        indexer = _indexer(list(listings.values()), classes, decode, missing, findings)
+        splits = {split: indexer.clips(split, each) for split, each in listings.items()}
+        for split, clips in splits.items():
+            _check_split(split, clips, findings)
+    return Corpus(indexer.classes, splits)
 
 
-def _checked(classes: Sequence[str]) -> list[str]:
-    names = [str(name) for name in classes]
-    if isinstance(classes, str) or not names or len(set(names)) < len(names):
-        raise ValueError(f"classes must be a list of different names, got {classes!r}")
-    return names
+def folder_recordings(
+    root: str | Path,
+    audio: str | Path | None = None,
+    val_share: float = 0.15,
+    test_share: float = 0.15,
+    seed: int = 0,
+    classes: Sequence[str] | None = None,
+    decode: bool = True,
+    *,
+    missing: str = "error",
+    no_labels: str = "error",
+    label_column: str | None = None,
+    names: Names | None = None,
+    ignore: Iterable[str] = (),
+    pattern: str = "*",
+    findings: Findings | None = None,
+) -> Corpus:
+    """One folder of recordings with their label files, or one table, split by recording.
+
+    Args:
+        audio: the recordings' folder, relative to the labels'. By default that folder itself,
+            or for a table a folder `audio` beside it.
+        val_share, test_share: about how many of the strongly labelled recordings go there.
+        seed: with its name, decides a recording's split.
+        classes: by default all that the labels have, sorted.
+
+    The rest is as for `labelled_recordings`.
+    """
+    root, shares = Path(str(root)), checked_shares(val_share, test_share)
+    seed = arguments.integer("seed", seed)
+    _check_choices(decode, missing, no_labels)
+    if not root.exists():
+        raise FileNotFoundError(f"there is no label file or folder {root}")
+    folder, labels = (root, ".") if root.is_dir() else (root.parent, root.name)
+    if audio is None:
+        audio = "audio" if not root.is_dir() and (folder / "audio").is_dir() else "."
+    with gathered(findings) as findings:
+        names = folder / names if isinstance(names, str | Path) else names
+        reader = LabelReader(findings, label_column, names, ignore, pattern)
+        listings = [listing({"labels": labels, "audio": audio}, folder, None, reader, no_labels)]
+        indexer = _indexer([listings], classes, decode, missing, findings)
+        clips = indexer.clips("train", listings)
+        try:
+            splits = split_by_recording(clips, shares, seed)
+        except ValueError as error:
+            splits = {"train": clips}
+            if not findings.errors:  # mending those may bring enough recordings
+                findings.error("too few recordings", f"{root}: {error}")
+    return Corpus(indexer.classes, splits)
 
 
-def _classes_in(table: pd.DataFrame, path: Path) -> list[str]:
-    firsts = table[table.event_label != ""].drop_duplicates("event_label")
-    if firsts.empty:
-        raise ValueError(f"{path} holds no event, so pass classes=")
-    spellings: dict[str, str] = {}
-    for label, line in zip(firsts.event_label, firsts.line, strict=True):
-        if (other := spellings.setdefault(label.casefold(), label)) != label:
-            raise ValueError(
-                f"{path}, line {line}: {label!r} and {other!r} differ only in case. "
-                "Use one spelling, or list both in classes="
-            )
-    return sorted(spellings.values())
+def _listed(split: str, entries: Entry | Sequence[Entry]) -> list[Entry]:
+    if isinstance(entries, str) or not isinstance(entries, Sequence):
+        return [entries]
+    if not entries:
+        raise ValueError(f"{split} is an empty list; None leaves a split out")
+    return list(entries)
 
 
-def _clips(
-    table: pd.DataFrame,
-    path: Path,
-    folder: Path,
-    classes: Sequence[str],
+def _check_choices(decode: bool, missing: str, no_labels: str) -> None:
+    arguments.flag("decode", decode)
+    arguments.choice("missing", missing, ("error", "skip"))
+    arguments.choice("no_labels", no_labels, NO_LABELS)
+
+
+def _indexer(
+    splits: Sequence[Sequence[Listing]],
+    classes: Sequence[str] | None,
     decode: bool,
-    problems: list[str],
-) -> list[Clip]:
-    if table.empty:
-        problems.append(f"{path} has no rows")
-    files: dict[str, AudioFile | None] = {}
-    events: dict[str, list[Event]] = {}
-    known = set(classes)
-    for name, onset, offset, label, line in table.itertuples(index=False):
-        place, name = f"{path}, line {line}", Path(name).as_posix()
-        if name not in files:
-            try:
-                files[name], events[name] = AudioFile.checked(folder / name, decode), []
-            except (OSError, ValueError) as error:
-                files[name] = None
-                problems.append(f"{place}: {error}")
-        file = files[name]
-        if file is None or not label:
-            continue
-        if label not in known:
-            problems.append(f"{place}: {name} has the unknown class {_explained(label, classes)}")
-        elif onset == offset:
-            warnings.warn(f"{place}: the event has no length, and is left out", stacklevel=3)
-        elif onset >= file.duration:
-            problems.append(f"{place}: the onset {onset} is past {name}'s {file.duration:.3f} s")
-        else:
-            if offset > 2 * file.duration:
-                message = f"{place}: the offset {offset} is far past {name}'s {file.duration:.3f} s"
-                warnings.warn(f"{message}; are the times in seconds?", stacklevel=3)
-            events[name].append(Event(onset, min(offset, file.duration), label))
-    return [Clip(name, file, tuple(events[name])) for name, file in files.items() if file]
+    missing: str,
+    findings: Findings,
+) -> Indexer:
+    if classes is not None:
+        return Indexer(checked_classes(classes), decode, missing == "skip", findings)
+    for listings in splits:  # later ones only stand in, so that their labels are not all unknown
+        if found := classes_in(chain(*(each.rows for each in listings)), findings):
+            break
+        if not findings.errors:
+            source = next(row.path for each in listings for row in each.rows)
+            findings.error("no classes", f"{source} holds no event, so pass classes=")
+    return Indexer(found, decode, missing == "skip", findings)
 
 
-def _explained(label: str, classes: Sequence[str]) -> str:
-    by_lower_case = {name.lower(): name for name in classes}
-    if near := difflib.get_close_matches(label.lower(), by_lower_case, n=1):
-        return f"{label!r}; the nearest is {by_lower_case[near[0]]!r}"
-    return f"{label!r}; the classes are {', '.join(classes[:12])}{' ...' * (len(classes) > 12)}"
+def _check_split(split: str, clips: Sequence[Clip], findings: Findings) -> None:
+    if not clips and not findings.errors:
+        findings.error("empty splits", f"none of the recordings of {split} is there")
+    others = [clip for clip in clips if clip.supervision != "strong"]
+    if others and split != "train":
+        findings.error(
+            "splits that cannot be scored",
+            f"{split} needs events with times, but {len(others)} of its recordings have none, "
+            f"such as the {others[0].supervision} {others[0].id}",
+        )

@@ -1,8 +1,11 @@
 import pytest
 
-from sed_aug.data import labelled_recordings
+from sed_aug.data import Clip, folder_recordings, labelled_recordings, read_events, write_events
+from sed_aug.data.splitting import split_by_recording
 from sed_aug.events import Event
 from tests.data.files import write_table, write_tone
+
+pytestmark = pytest.mark.filterwarnings("ignore:recordings in two splits")
 
 
 @pytest.fixture
@@ -92,3 +95,120 @@ def test_the_finch_recordings(real_data):
     corpus = labelled_recordings(real_data / "finch")
     clips = [clip for split in corpus.splits.values() for clip in split]
     assert (len(corpus.classes), len(clips), sum(len(c.events) for c in clips)) == (9, 70, 3586)
+
+
+def write_labelled(folder, name, labels="0.1\t0.2\tdog\n"):
+    write_tone(folder / name, 0.3, rate=2000)
+    (folder / name).with_suffix(".txt").write_text(labels)
+
+
+def test_a_split_can_mix_strong_weak_soft_and_unlabelled_entries(root):
+    for name in "weak/a.wav", "more/c.wav", "more/d.flac":
+        write_tone(root / name, 0.3)
+    (root / "weak.tsv").write_text("filename\tevent_labels\na.wav\towl,dog\n")
+    write_labelled(root / "soft", "e.flac", "0\t0.1\tcat\t0.25\n")
+    entries = ["train.tsv", {"labels": "weak.tsv", "audio": "weak"}, "more", "soft"]
+    corpus = labelled_recordings(root, [*entries, {"audio": "audio"}], None, None)
+    assert corpus.classes == ["cat", "dog", "owl"]
+    assert [(c.id, c.supervision, c.tags, c.confidences) for c in corpus.splits["train"]] == [
+        ("a.wav", "strong", (), None),
+        ("site/b.flac", "strong", (), None),
+        ("weak/a.wav", "weak", ("owl", "dog"), None),
+        ("c.wav", "unlabelled", (), None),
+        ("d.flac", "unlabelled", (), None),
+        ("e.flac", "strong", (), (0.25,)),
+    ]
+    with pytest.raises(ValueError, match=r"val needs events with times.* the weak a\.wav"):
+        labelled_recordings(root, entries, entries[1], None)
+    with pytest.raises(ValueError, match=r"val\.tsv, line 2: .* other labels in an earlier entry"):
+        labelled_recordings(root, ["train.tsv", "val.tsv"], None, None)
+    with pytest.raises(ValueError, match="an entry is a path or"):
+        labelled_recordings(root, {"label": "train.tsv"})
+
+
+def test_a_recording_with_no_label_file_is_never_silently_empty(tmp_path):
+    write_labelled(tmp_path / "all", "a.wav")
+    write_tone(tmp_path / "all/site/b.wav", 0.3)
+
+    def kinds(**options):
+        clips = labelled_recordings(tmp_path, "all", None, None, **options).splits["train"]
+        return [(clip.supervision, len(clip.events)) for clip in clips]
+
+    with pytest.raises(ValueError, match=r"b\.wav has no label file: .* no_labels"):
+        kinds()
+    assert kinds(no_labels="empty") == [("strong", 1), ("strong", 0)]
+    assert kinds(no_labels="unlabelled") == [("strong", 1), ("unlabelled", 0)]
+    with pytest.warns(UserWarning, match=r"for lack of labels \(1\)"):
+        assert kinds(no_labels="skip") == [("strong", 1)]
+    (tmp_path / "all/site/b.txt").write_text("two dogs, I think")
+    (tmp_path / "all/notes.txt").write_text("It rained.")
+    with (
+        pytest.raises(ValueError, match=r"^[^\n]*b\.txt, line 1[^\n]*$"),
+        pytest.warns(UserWarning, match=r"(?s)passed over.*notes\.txt"),
+    ):
+        kinds()
+
+
+def test_labels_can_lie_in_a_folder_of_their_own(root):
+    (root / "labels/site").mkdir(parents=True)
+    (root / "labels/site/b.txt").write_text("0\t1\tSIL\n1\t2\tx\n")
+    (root / "names.tsv").write_text("x\towl\n")
+    corpus = labelled_recordings(root, "labels", None, None, names="names.tsv", ignore=["SIL"])
+    [clip] = corpus.splits["train"]
+    assert (corpus.classes, clip.id, clip.events) == (["owl"], "site/b.flac", ((1, 2, "owl"),))
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["-9O1cb8z7Mk_30000.flac", "Y-9O1cb8z7Mk_30.000_40.000.wav", "Y-9O1cb8z7Mk.wav"],
+)
+def test_audioset_segments_find_their_audio_and_missing_ones_can_be_skipped(tmp_path, name):
+    write_tone(tmp_path / "audio" / name, 1)
+    rows = "".join(f"{clip}\t0\t1\t/m/1\n" for clip in ("-9O1cb8z7Mk_30000", "gone_0", "gone_1"))
+    header = "segment_id\tstart_time_seconds\tend_time_seconds\tlabel\n"
+    (tmp_path / "train.tsv").write_text(header + rows)
+    (tmp_path / "mid_to_display_name.tsv").write_text("/m/1\tGull, seagull\n")
+    with pytest.warns(UserWarning, match=r"for lack of audio \(2\)"):
+        corpus = labelled_recordings(tmp_path, val=None, test=None, missing="skip")
+    assert (corpus.classes, [c.id for c in corpus.splits["train"]]) == (["Gull, seagull"], [name])
+    with pytest.raises(ValueError, match=r"(?s)line 3: .*gone_0.*line 4: .*gone_1"):
+        labelled_recordings(tmp_path, val=None, test=None)
+
+
+def test_a_recording_in_two_splits_gets_a_warning(root):
+    write_table(root / "val.tsv", (r"site\b.flac", 0, 1, "dog"))
+    with pytest.warns(UserWarning, match=r"line 2: site/b\.flac is in train as well as in val"):
+        labelled_recordings(root, test=None)
+
+
+def test_one_folder_or_table_is_split_by_recording(tmp_path):
+    for name in "ab":
+        write_labelled(tmp_path, f"{name}.wav")
+    with pytest.raises(ValueError, match="at least 3 recordings with events, and there are 2"):
+        folder_recordings(tmp_path)
+    assert list(folder_recordings(tmp_path, test_share=0).splits) == ["train", "val"]
+    write_labelled(tmp_path, "c.wav", "0\t0.1\towl\n")
+    corpus = folder_recordings(tmp_path)
+    assert corpus.classes == ["dog", "owl"]
+    assert sorted([clip.id for clip in each] for each in corpus.splits.values()) == [
+        *(["a.wav"], ["b.wav"], ["c.wav"])
+    ]
+    write_events(read_events(tmp_path), tmp_path / "all.tsv")
+    assert folder_recordings(tmp_path / "all.tsv") == corpus
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_further_recording_hardly_moves_the_others(seed):
+    clips = [Clip(f"{n}.wav", None, (Event(0, 1, "x"),)) for n in range(1030)]
+    clips.insert(0, Clip("weak.wav", None, (), "weak"))
+    before, moves = {}, []
+    for count in [*range(4, 60), *range(1000, 1030)]:
+        splits = split_by_recording(clips[:count], {"val": 0.2, "test": 0.1}, seed)
+        now = {clip.id: split for split, each in splits.items() for clip in each}
+        assert (len(now), now["weak.wav"]) == (count, "train")
+        assert 0.1 * (count - 1) <= len(splits["val"]) <= 0.3 * count + 1
+        assert splits["test"]
+        moves.append(sum(now[name] != split for name, split in before.items()))
+        before = now
+    assert max(moves[:56]) <= 2
+    assert not any(moves[57:])

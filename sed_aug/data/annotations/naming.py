@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from sed_aug import arguments
 from sed_aug.features.audio import AUDIO_SUFFIXES
@@ -57,6 +57,9 @@ class Recordings:
 
     def named(self, name: str) -> str:
         """The file that a table means, where it leaves out the suffix as AudioSet does."""
+        name = Path(name).as_posix()
+        if "\\" in name and not (self.folder / name).exists():  # as Windows spells it
+            name = PureWindowsPath(name).as_posix()
         if has_audio_suffix(name) or (self.folder / name).is_file():
             return name
         return next(filter(None, map(self._with_stem, _spellings(name))), name)

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -68,18 +69,24 @@ class LabelReader:
         self.label_column = None if label_column is None else str(label_column)
         self.names = None if names is None else read_names(names)
         self.ignore = set(map(str, ignore if _is_list(ignore) else [ignore]))
+        self.with_unreadable_labels: set[Path] = set()
 
-    def read(self, path: Path, audio: Path | None = None) -> list[Row]:
-        """`audio` is the folder with the recordings, if they are not beside their labels."""
+    def read(self, path: Path, audio: Path | None = None, notes_beside: bool = False) -> list[Row]:
+        """The rows of a file or folder.
+
+        Args:
+            audio: the folder with the recordings, if they are not beside their labels.
+            notes_beside: only warn of a file in no known format that no recording is named like.
+        """
         if path.is_dir():
-            return self._folder(path, Recordings(audio or path))
+            return self._folder(path, Recordings(audio or path), notes_beside)
         return self._file(path, path.name, Recordings(audio or path.parent))
 
     def label_files(self, folder: Path) -> list[Path]:
         paths = visible(folder, f"**/{self.pattern}")
         return [path for path in paths if is_label_file(path) and path.is_file()]
 
-    def _folder(self, folder: Path, recordings: Recordings) -> list[Row]:
+    def _folder(self, folder: Path, recordings: Recordings, notes_beside: bool) -> list[Row]:
         paths = self.label_files(folder)
         if not paths:
             like = f" like {self.pattern}" * (self.pattern != "*")
@@ -92,8 +99,7 @@ class LabelReader:
             except LookupTable:
                 continue
             except (OSError, ValueError) as error:
-                advice = "; pattern= picks the files to read" * isinstance(error, NoEventTable)
-                self.findings.error(UNREADABLE, f"{error}{advice}")
+                self._note_unreadable(error, name, recordings, notes_beside)
                 continue
             for row in rows:
                 own.setdefault(row.filename, []).append(row)
@@ -106,6 +112,18 @@ class LabelReader:
                         "keep one, or pick files with pattern=",
                     )
         return [row for rows in known.values() for row in rows]
+
+    def _note_unreadable(
+        self, error: Exception, name: str, recordings: Recordings, notes_beside: bool
+    ) -> None:
+        with suppress(ValueError):  # then `error` says that the name is unclear
+            self.with_unreadable_labels.add(recordings.folder / recordings.labelled_by(name))
+        if not isinstance(error, NoEventTable):
+            self.findings.error(UNREADABLE, error)
+        elif notes_beside and not (recordings.folder / recordings.labelled_by(name)).exists():
+            self.findings.warn("files that were passed over", error)
+        else:
+            self.findings.error(UNREADABLE, f"{error}; pattern= picks the files to read")
 
     def _file(self, path: Path, name: str, recordings: Recordings) -> list[Row]:
         """`name` is the file's path within the folder that is being read."""

@@ -1,0 +1,15 @@
+# One folder of recordings with a label file beside each, or one table, split by recording.
+_target_: sed_aug.data.folder_recordings
+root: ???
+audio: null
+val_share: 0.15
+test_share: 0.15
+seed: 0
+classes: null
+decode: true
+missing: error  # or skip
+no_labels: error  # or unlabelled, empty, skip
+label_column: null
+names: null
+ignore: []
+pattern: "*"

@@ -1,0 +1,165 @@
+"""From rows of labels to clips, checked against their audio."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from sed_aug.data.annotations.naming import Recordings
+from sed_aug.data.annotations.rows import Row
+from sed_aug.data.audio_file import AudioFile
+from sed_aug.data.classes import explained
+from sed_aug.data.corpus import SUPERVISIONS, Clip
+from sed_aug.data.entries import Listing
+from sed_aug.data.findings import Findings
+from sed_aug.events import Event
+
+_ROUNDED_END = 0.05  # seconds by which labels may overshoot without anyone having erred
+_LABELS_EXPLAINED = 100  # finding the nearest class is slow
+
+
+@dataclass
+class Indexer:
+    """Makes the clips of one split after another, opening each file once.
+
+    Args:
+        skip_missing: leave out, with a warning, a recording whose file is not there.
+    """
+
+    classes: Sequence[str]
+    decode: bool
+    skip_missing: bool
+    findings: Findings
+
+    def __post_init__(self) -> None:
+        self._known = set(self.classes)
+        self._explained: dict[str, str] = {}
+        self._files: dict[str, AudioFile | Exception] = {}
+        self._split_of: dict[str, str] = {}
+
+    def clips(self, split: str, listings: Iterable[Listing]) -> list[Clip]:
+        """Empties the listings, so that their rows and the events are not in memory at once."""
+        clips: dict[str, Clip] = {}
+        ids: set[str] = set()
+        for listing in listings:
+            folder = os.path.realpath(listing.audio)
+            groups = self._by_recording(listing)
+            keys = {name: os.path.normpath(os.path.join(folder, name)) for name in groups}
+            self._open({key: listing.audio / name for name, key in keys.items()})
+            for name, key in keys.items():
+                rows = groups.pop(name)
+                if (clip := self._clip(name, self._files[key], rows)) is None:
+                    continue
+                if key in clips:
+                    clips[key] = self._better(clips[key], clip, rows[0])
+                    continue
+                clips[key] = clip = self._with_own_id(clip, key, ids)
+                if (other := self._split_of.setdefault(key, split)) != split:
+                    message = f"{rows[0].place}: {name} is in {other} as well as in {split}"
+                    self.findings.warn("recordings in two splits", message)
+        return list(clips.values())
+
+    def _by_recording(self, listing: Listing) -> dict[str, list[Row]]:
+        spelt: dict[str, list[Row]] = {}
+        groups: dict[str, list[Row]] = {}
+        recordings = Recordings(listing.audio)
+        for row in listing.rows:
+            if (group := spelt.get(row.filename)) is None:
+                try:
+                    group = groups.setdefault(recordings.named(row.filename), [])
+                except ValueError as error:
+                    self.findings.error("unclear filenames", f"{row.place}: {error}")
+                    group = []
+                spelt[row.filename] = group
+            group.append(row)
+        listing.rows.clear()
+        return groups
+
+    def _open(self, paths: dict[str, Path]) -> None:
+        def checked(path: Path) -> AudioFile | Exception:
+            try:
+                return AudioFile.checked(path, self.decode)
+            except (OSError, ValueError) as error:
+                # Without the traceback, which would keep its frames alive.
+                return (FileNotFoundError if not path.exists() else ValueError)(str(error))
+
+        new = {key: path for key, path in paths.items() if key not in self._files}
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            each = pool.map if self.decode else map  # only decoding lets go of the GIL for long
+            self._files.update(zip(new, each(checked, new.values()), strict=True))
+
+    def _clip(self, name: str, file: AudioFile | Exception, rows: list[Row]) -> Clip | None:
+        first, missing = rows[0], isinstance(file, FileNotFoundError)
+        if missing and self.skip_missing:
+            self.findings.warn("recordings left out for lack of audio", f"{first.place}: {file}")
+            return None
+        labelled = [row for row in rows if row.event_label in self._known]
+        if len(labelled) < len(rows):
+            self._note_unknown(rows)
+        if isinstance(file, Exception):
+            kind = "missing audio" if missing else "unreadable audio"
+            self.findings.error(kind, f"{first.place}: {file}")
+            return None
+        if len({row.supervision for row in rows}) > 1:
+            message = f"{rows[-1].place}: {name} has other labels in {first.path}"
+            self.findings.error("recordings labelled twice", message)
+            return None
+        if first.supervision != "strong":
+            tags = tuple(dict.fromkeys(row.event_label for row in labelled))
+            return Clip(name, file, (), first.supervision, tags)
+        end = file.duration
+        kept = [row for row in labelled if row.onset < row.offset <= end or self._fits(row, end)]
+        events = tuple([Event(row.onset, min(row.offset, end), row.event_label) for row in kept])
+        if all(row.confidence is None for row in kept):
+            return Clip(name, file, events)
+        soft = tuple(1.0 if row.confidence is None else row.confidence for row in kept)
+        return Clip(name, file, events, confidences=soft)
+
+    def _note_unknown(self, rows: list[Row]) -> None:
+        for row in rows:
+            if not (label := row.event_label) or label in self._known:
+                continue
+            if label not in self._explained and len(self._explained) < _LABELS_EXPLAINED:
+                self._explained[label] = explained(label, self.classes)
+            what = self._explained.get(label, repr(label))
+            message = f"{row.place}: {row.filename} has the unknown class {what}"
+            self.findings.error("unknown classes", message)
+
+    def _fits(self, row: Row, end: float) -> bool:
+        """Notes what is odd about an event's times, and says whether it can be kept."""
+        past = f"past {row.filename}'s {end:.3f} s"
+        if row.onset == row.offset:
+            message = f"{row.place}: the event has no length, and is left out"
+            self.findings.warn("events with no length", message)
+        elif row.onset >= end:
+            message = f"{row.place}: the onset {row.onset} is {past}"
+            self.findings.error("events past the end", message)
+        elif row.offset > 2 * end:
+            message = f"{row.place}: the offset {row.offset} is far {past}"
+            self.findings.warn("events far too long", f"{message}; are the times in seconds?")
+        elif row.offset > end + _ROUNDED_END:
+            message = f"{row.place}: the offset {row.offset} is {past}"
+            self.findings.note("events cut at the end", message)
+        return row.onset < min(row.offset, end)
+
+    def _better(self, earlier: Clip, later: Clip, row: Row) -> Clip:
+        """Of two entries for one recording, the one that knows more."""
+        if later.supervision == earlier.supervision and replace(later, id=earlier.id) != earlier:
+            message = f"{row.place}: {later.id} has other labels in an earlier entry"
+            self.findings.error("recordings labelled twice", message)
+        best = min(earlier, later, key=lambda clip: SUPERVISIONS.index(clip.supervision))
+        return replace(best, id=earlier.id)
+
+    @staticmethod
+    def _with_own_id(clip: Clip, path: str, ids: set[str]) -> Clip:
+        """A name that an earlier entry has taken gets as many of its folders as it needs."""
+        parts = Path(path).parts if clip.id in ids else ()
+        for count in range(2, len(parts) + 1):
+            if (longer := Path(*parts[-count:]).as_posix()) not in ids:
+                clip = replace(clip, id=longer)
+                break
+        ids.add(clip.id)
+        return clip
