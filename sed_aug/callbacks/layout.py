@@ -175,7 +175,7 @@ class Layout:
     def with_front_end_alone(self, container: Any, front_end: Callable[[Batch], Batch]) -> Any:
         """For batches in evaluation, whose labels and groups need not be those of training."""
         fields = ("waveform", "lengths", "sample_rate")
-        given = {name: path for name, path in self.given.items() if name in fields}
+        given: dict[str, Any] = {name: path for name, path in self.given.items() if name in fields}
         alone = Layout(given, None, None, None, self.fixed.get("sample_rate"), audio=True)
         paths = {name: path for name, path in alone.locate(container).items() if name in fields}
         batch = alone.read(container, paths)
