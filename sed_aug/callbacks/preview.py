@@ -13,7 +13,6 @@ from lightning.pytorch import LightningModule, Trainer
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
-from sed_aug.callbacks.augment import AugmentCallback
 from sed_aug.callbacks.containers import entries
 from sed_aug.callbacks.hook import BatchWatcher
 from sed_aug.callbacks.layout import Keys, Layout
@@ -91,8 +90,7 @@ class PreviewCallback(BatchWatcher, StandaloneCallback):
             return
         original = batch if self._original is None else self._original  # if nothing changes it
         callbacks = vars(trainer)["callbacks"]
-        augmenters = [each for each in callbacks if isinstance(each, AugmentCallback)]
-        self._witness = witness = Witness(augmenters, self._layout, pl_module, original, batch)
+        self._witness = witness = Witness(callbacks, self._layout, pl_module, original, batch)
         witness.watch(partial(self._draw, trainer, witness, batch_idx))
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from sed_aug.augment.front_end import evaluating
 from sed_aug.batch import Batch
 from sed_aug.callbacks.augment import AugmentCallback
 from sed_aug.callbacks.containers import Path, entries, read
+from sed_aug.callbacks.hook import BatchCallback
 from sed_aug.callbacks.layout import Layout, locate
 from sed_aug.callbacks.submodule import _NotCopied
 from sed_aug.scale import Scale
@@ -37,33 +38,30 @@ class _Call(NamedTuple):
 
 
 class Witness:
-    """Reads one batch as `augmenters` do, except where the layout `own` says otherwise.
+    """Reads one batch as the `AugmentCallback`s among `callbacks` do.
 
     Args:
+        own: a layout that goes before theirs.
         original, augmented: the user's container before and after the callbacks' turns.
     """
 
     def __init__(
         self,
-        augmenters: Sequence[AugmentCallback],
+        callbacks: Sequence[object],
         own: Layout,
         module: LightningModule,
         original: Any,
         augmented: Any,
     ) -> None:
         self.module, self.original, self.augmented = module, original, augmented
+        augmenters = [each for each in callbacks if isinstance(each, AugmentCallback)]
         self._own_scale = own.fixed.get("scale")
         # A name that is none of these is for its own callback to report.
         submodules = dict(module.named_modules(remove_duplicate=False))
         hooks = [(each._hook.name, each._layout) for each in augmenters if each._hook is not None]
         self._hooked = [(submodules[name], layout) for name, layout in hooks if name in submodules]
         self._waits = bool(hooks)
-        self._steps = [
-            part
-            for each in augmenters
-            for part in each._chain().modules()
-            if isinstance(part, FrontEndStep)
-        ]
+        self._steps = [step for each in callbacks for step in _front_end_steps(each)]
         layouts = [each._layout for each in augmenters]
         locate(original, own.given, ())  # raises if its keys lead nowhere
         has_keys = any(own.given.values())
@@ -178,6 +176,14 @@ class Witness:
             with evaluating(step):
                 batch = step(batch, backend="torch")
         return batch
+
+
+def _front_end_steps(callback: object) -> list[FrontEndStep]:
+    """Any `BatchCallback` may hold a chain with a front end, as the mean teacher's does."""
+    held = vars(callback).values() if isinstance(callback, BatchCallback) else ()
+    chains = [callback._chain()] if isinstance(callback, AugmentCallback) else held
+    parts = (part for chain in chains if isinstance(chain, nn.Module) for part in chain.modules())
+    return [part for part in parts if isinstance(part, FrontEndStep)]
 
 
 def _paths(layouts: Sequence[Layout], container: Any) -> dict[str, Path]:

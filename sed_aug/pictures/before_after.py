@@ -169,8 +169,7 @@ def _sides(batch: Batch, rows: Sequence[int], ruler: Ruler, in_decibels: bool) -
 def _mark_time(stack: Sequence[Axes], end: float, duration: float) -> None:
     for axes in stack:
         if end < duration:
-            hatched = {"facecolor": "white", "edgecolor": style.RULE, "hatch": "////"}
-            axes.axvspan(end, duration, **hatched, linewidth=0, zorder=3, gid="padding")
+            axes.axvspan(end, duration, fc="white", ec=style.RULE, hatch="////", lw=0, zorder=3)
         axes.set_xlim(0, duration)
     for axes in stack[:-1]:
         axes.set_xticks([])

@@ -92,13 +92,13 @@ def _excerpt(
     edges, events = np.asarray(clip.edges, float), merge_overlaps(events)
     onset = events[0].onset if events else 0
     start = max(min(onset - seconds / 10, edges[-1] - seconds), edges[0])
-    first = np.searchsorted(edges, start, "right") - 1
-    stop = min(np.searchsorted(edges, start + seconds), len(edges) - 1)
+    first = int(np.searchsorted(edges, start, "right")) - 1
+    stop = min(int(np.searchsorted(edges, start + seconds)), len(edges) - 1)
     values, shown = np.asarray(clip.scores)[:, first:stop].astype(float), edges[first : stop + 1]
     events = [event for event in events if event.offset > shown[0] and event.onset < shown[-1]]
 
     true, peaks = np.isin(classes, [event.label for event in events]), values.max(axis=1)
-    wanted = max(np.count_nonzero(true | (peaks > threshold)), 1)
+    wanted = max(int(np.count_nonzero(true | (peaks > threshold))), 1)
     rows = np.sort(np.lexsort((-peaks, ~true))[: min(wanted, MAX_ROWS)])
     left_out = [f"{wanted - MAX_ROWS} more classes not drawn"] * bool(wanted > MAX_ROWS)
     left_out += [f"part of {edges[-1]:,.0f} s"] * (len(shown) < len(edges))

@@ -31,7 +31,7 @@ def draw_spectrogram(axes: Axes, values: np.ndarray, ruler: Ruler, colours: Norm
     bands, frames = values.shape
     step, start = ruler.frame_seconds or 1, ruler.first_frame - 0.5
     return axes.imshow(
-        values.clip(colours.vmin, colours.vmax),  # silence on a linear scale is -inf dB
+        np.clip(values, colours.vmin, colours.vmax),  # silence on a linear scale is -inf dB
         _COLOURS,
         colours,
         aspect="auto",

@@ -131,6 +131,16 @@ def test_after_a_submodule_it_shows_the_first_call(first, on_audio, drawn):
     assert not MEL._forward_pre_hooks
 
 
+def test_beside_the_mean_teachers_callback_it_shows_the_students_view(drawn):
+    from sed_aug.training.mean_teacher import TwoViews
+
+    batch, views = audio_batch(), TwoViews(Compose([WaveformGain(), MEL, Gain()]))
+    [step] = received([views, PreviewCallback()], batch | {"sample_rate": 16000}, 1)
+    [(before, after, *_)] = drawn
+    assert torch.equal(before.features, MEL(batch["waveform"], batch["lengths"])[0])
+    assert torch.equal(after.features, step["features"])
+
+
 def test_a_front_end_that_dithers_and_keeps_statistics_is_left_as_it_was(drawn):
     def fitted(*preview):
         torch.manual_seed(0)
@@ -211,3 +221,20 @@ def test_the_picture_reaches_tensorboard(standalone, tmp_path):
 def test_a_batch_that_cannot_be_read_is_an_error(keys, message):
     with pytest.raises(ValueError, match=message):
         received([PreviewCallback(keys)], ramps())
+
+
+def test_lightning_cli_can_build_it_from_yaml(tmp_path):
+    pytest.importorskip("jsonargparse")
+    from lightning.pytorch.cli import LightningCLI
+
+    (tmp_path / "run.yaml").write_text(
+        """
+        trainer:
+          callbacks:
+          - class_path: sed_aug.callbacks.PreviewCallback
+            init_args: {keys: {features: 0}, scale: db, classes: [dog], band_hertz: [100, 200]}
+        """
+    )
+    cli = LightningCLI(Recorder, args=["-c", "run.yaml"], run=False, seed_everything_default=False)
+    [preview] = [each for each in cli.trainer.callbacks if isinstance(each, PreviewCallback)]
+    assert list(preview.classes) == ["dog"]

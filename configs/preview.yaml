@@ -1,0 +1,26 @@
+defaults:
+  - train
+  - _self_
+
+clips: 4  # how many training clips to draw; seed picks them and the augmentation
+audio: false  # also write each clip as WAV, before and after
+epoch: null  # for a p that follows a schedule; by default the last
+
+hydra:
+  job:
+    name: preview
+  help:
+    template: |
+      Draw training clips before and after a chain, and write them as audio.
+
+        python recipes/preview.py aug=shift+mixup+filtaug
+        python recipes/preview.py aug=specaug features=whisper clips=6 seed=1 audio=true
+
+      It takes the words of train_sed.py. The files go to hydra.run.dir.
+
+      == Groups (group=name) ==
+      $APP_CONFIG_GROUPS
+
+      == Settings (key.path=value) ==
+      $CONFIG
+      --hydra-help lists Hydra's own flags.

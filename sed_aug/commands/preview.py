@@ -1,0 +1,88 @@
+"""Draw clips before and after a chain, and write them as audio."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from sed_aug import Batch
+    from sed_aug.data import SEDDataModule
+
+
+def main(argv: list[str] | None = None) -> None:
+    from sed_aug.commands.hydra_app import run
+
+    run(_preview, "preview", argv)
+
+
+def _preview(config: Any) -> None:
+    import numpy as np
+    from hydra.core.hydra_config import HydraConfig
+
+    from sed_aug import arguments
+    from sed_aug.pictures import Ruler, before_after_figure
+    from sed_aug.pictures.audition import Audition
+    from sed_aug.pictures.before_after import MAX_CLIPS
+    from sed_aug.storage import replacing
+    from sed_aug.training.assembly import Assembly
+
+    count = arguments.integer("clips", config.clips, 1, MAX_CLIPS)
+    wants_audio = arguments.flag("audio", config.audio)
+    last_epoch = max(config.trainer.max_epochs - 1, 0)
+    epoch = arguments.integer("epoch", last_epoch if config.epoch is None else config.epoch, low=0)
+    parts = Assembly(config)
+    data, rng = parts.data, np.random.default_rng(parts.seed)
+    batch, names = _training_clips(data, count, rng)
+    audition = Audition(batch, parts.chain, data.extractor, rng, epoch)
+    rows = range(min(count, batch.clips))
+
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    figure = before_after_figure(
+        audition.before,
+        audition.after,
+        Ruler.of(data.front_end),
+        data.classes,
+        rows=rows,
+        names=[f"{row + 1}: {name}" for row, name in enumerate(names)],
+        titles=("before", f"after {'+'.join(parts.settings.get('aug', {})) or 'none'}"),
+    )
+    with replacing(folder / "preview.png") as partial:
+        figure.savefig(partial, format="png")
+    print(f"The picture is {folder / 'preview.png'}")
+    if wants_audio:
+        made = "resynthesised from the features" if audition.resynthesises else "the real waveform"
+        lowered = audition.write(folder, rows)
+        print(f"Beside it are clip_N_before.wav and clip_N_after.wav, which is {made}.")
+        if lowered:
+            print(f"All of them are {lowered:.1f} dB quieter, so that none clips.")
+
+
+def _training_clips(
+    data: SEDDataModule, count: int, rng: np.random.Generator
+) -> tuple[Batch, list[str]]:
+    """Waveforms of `count` clips, or one more where the last would have none to mix with.
+
+    Clips mix only with those that have their kind of labels, so the kinds take turns in pairs.
+    """
+    from sed_aug import Batch
+    from sed_aug.data.collation import collate_waveforms
+    from sed_aug.data.corpus import SUPERVISIONS
+
+    dataset = data.dataset("train")
+    dataset.as_waveforms = True
+    order = rng.permutation(len(dataset)).tolist()
+    turns = sorted(
+        (place // 2, group, index)
+        for group, kind in enumerate(SUPERVISIONS)
+        for place, index in enumerate(i for i in order if dataset.clips[i].supervision == kind)
+    )
+    examples = [dataset[index] for *_, index in turns[: count + count % 2]]
+    front_end = data.front_end
+    fields = collate_waveforms(
+        examples, data.label_pool * front_end.hop_length, front_end.sample_rate
+    )
+    names = fields.pop("clip_ids")
+    return Batch(**fields), names
