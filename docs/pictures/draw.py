@@ -1,0 +1,181 @@
+"""Draws the manual's pictures from generated sounds and images. Arguments pick some by name."""
+
+import io
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+from torch.nn.functional import avg_pool1d
+
+from sed_aug import Batch, LogMel, load_chain
+from sed_aug.data import synthesis
+from sed_aug.data.labeller import Labeller
+from sed_aug.data.synthetic import GeneratedSound
+from sed_aug.events import Event
+from sed_aug.features import OnLabelGrid
+from sed_aug.pictures import Ruler, before_after_figure, style
+from sed_aug.pictures.audition import Audition
+from sed_aug.vision import bokeh_blur
+from sed_aug.vision.scene import night_scene
+
+RATE, SECONDS, HOP, POOL = synthesis.SAMPLE_RATE, 5.12, 160, 4
+# Each event with the seed of its sound.
+SCENES = [
+    {Event(0.3, 1.3, "bird"): 3, Event(1.6, 3.5, "siren"): 4, Event(3.9, 4.7, "rattle"): 2},
+    {Event(0.7, 2.0, "voice"): 1, Event(3.0, 4.6, "alarm"): 5},
+]
+CLASSES = [event.label for scene in SCENES for event in scene]
+EVEN_MIX = "alpha=9", "beta=9"
+# For each name of `aug=`, the settings that make its effect plain to see.
+GALLERY: dict[str, tuple[str, ...]] = {
+    "shift": (),
+    "timemask": (),
+    "specaug": (),
+    "timewarp": ("max_shift=0.2",),
+    "stretch": ("rate=[1.2,1.2]",),
+    "rrc": (),
+    "freqwarp": (),
+    "mixup": EVEN_MIX,
+    "cutmix": (),
+    "filtaug": ("db_range=[-20,20]",),
+    "filtaug_step": ("db_range=[-20,20]",),
+    "mixstyle": ("alpha=9",),
+    "freqmask": (),
+    "freqshift": ("max_bands=16",),
+    "gain": ("db_range=[12,12]",),
+    "noise": (),
+    "wave_gain": ("db_range=[-12,-12]",),
+    "wave_shift": (),
+    "wave_mixup": EVEN_MIX,
+    "speed": ("rate=[1.3,1.3]",),
+    "background": (),
+    "reverb": (),
+    "oneof": (),
+}
+SEEDS = {"shift": 6, "wave_shift": 8, "before_after": 376}  # the others have 0
+SHOWN_WITH_BOTH_CLIPS = ("mixup", "cutmix", "mixstyle", "wave_mixup", "oneof")
+
+
+def scenes() -> Batch:
+    """Two clips: one over a low rumble and one over a hiss, so that their styles differ."""
+    labeller = Labeller(CLASSES, POOL, POOL * HOP / RATE)
+    samples, rng = round(SECONDS * RATE), np.random.default_rng(0)
+    white = rng.standard_normal((2, samples))
+    rumble = np.convolve(white[0], 0.9 ** np.arange(64), "same")
+    audio = torch.from_numpy(
+        np.stack([rumble * 6e-4, np.diff(white[1], prepend=0) * 1.5e-3])
+    ).float()
+    for clip, scene in zip(audio, SCENES, strict=True):
+        for (onset, offset, label), seed in scene.items():
+            length, synthesiser = offset - onset, synthesis.EVENT_CLASSES[label].synthesiser
+            sound = GeneratedSound(synthesiser, length, seed).part(0, length, RATE)
+            clip[round(onset * RATE) :][: len(sound)] += 0.03 * sound / sound.std()
+    strong = torch.stack([labeller.strong(list(scene), samples // HOP) for scene in SCENES])
+    return Batch(waveform=audio, sample_rate=RATE, strong=strong)
+
+
+def chain_figure(
+    clips: Batch, chain: str, seed: int, overrides: list[str], title: str, **layout
+) -> Figure:
+    front_end = OnLabelGrid(LogMel(RATE, 1024, 640, HOP, 96, backend="torch"), POOL)
+    steps = load_chain(chain, *overrides)
+    heard = Audition(clips, steps, front_end, np.random.default_rng(seed))
+    return before_after_figure(
+        heard.before, heard.after, Ruler.of(front_end), CLASSES, titles=("before", title), **layout
+    )
+
+
+def front_page() -> Figure:
+    chain = "shift+mixup+timemask+filtaug"
+    overrides = [f"mixup.{setting}" for setting in (*EVEN_MIX, "blend=energies")]
+    layout = {"rows": [0], "width": 11.5, "clip_height": 2.2}
+    return chain_figure(
+        scenes(), chain, SEEDS["before_after"], overrides, f"after {chain}", **layout
+    )
+
+
+def preview_page() -> Figure:
+    """With every mark: a short clip, weak labels, and smoothed labels as a teacher's."""
+    clips = scenes()
+    weak, pseudo = clips.strong.amax(-1), 0.9 * avg_pool1d(clips.strong, 7, 1, 3)
+    lengths = [clips.frames, round(4.8 * RATE)]
+    clips = clips.replace(weak=weak, pseudo_strong=pseudo, lengths=lengths)
+    chain = "wave_mixup+shift+filtaug"
+    overrides = ["wave_mixup.alpha=4", "wave_mixup.beta=2"]
+    return chain_figure(clips, chain, 3, overrides, f"after {chain}", width=10, clip_height=1.2)
+
+
+def gallery_figure(name: str) -> Figure:
+    seed, settings = SEEDS.get(name, 0), GALLERY[name]
+    rows = [0, 1] if name in SHOWN_WITH_BOTH_CLIPS else [0]
+    with tempfile.TemporaryDirectory() as folder:
+        overrides = [f"{name}.{setting}" for setting in settings]
+        if name in ("background", "reverb"):
+            soundfile.write(Path(folder, "sound.wav"), sound_for(name), RATE, "FLOAT")
+            overrides.append(f"{name}.folder='{folder}'")
+        title = " ".join([name, *settings])
+        return chain_figure(
+            scenes(), name, seed, overrides, title, rows=rows, width=8.6, clip_height=1.0
+        )
+
+
+def sound_for(name: str) -> np.ndarray:
+    """A windy background, or the response of a room that rings for over a second."""
+    rng, time = np.random.default_rng(3), np.arange(round(SECONDS * RATE)) / RATE
+    if name == "background":
+        return 0.05 * synthesis.ambience(rng, time)
+    return (time == 0) + 0.03 * rng.standard_normal(len(time)) * np.exp(-5 * time)
+
+
+def bokeh_figure() -> Figure:
+    image, depth = night_scene(300, 400)
+    panels = {
+        "image": image,
+        "depth": depth,
+        "radius=6": bokeh_blur(image, depth, radius=6, backend="torch"),
+        "radius=6 focal_plane=1": bokeh_blur(
+            image, depth, focal_plane=1, radius=6, backend="torch"
+        ),
+    }
+    figure = style.page(12.3, 2.6)
+    for column, (title, pixels) in enumerate(panels.items()):
+        axes = style.panel(figure, 0.05 + 3.06 * column, 0.3, 3, 2.25)
+        axes.imshow(pixels, "grey")
+        axes.set(xticks=[], yticks=[])
+        style.caption(axes, title, bold=True)
+    return figure
+
+
+def save(figure: Figure, path: Path, colours: int | None) -> None:
+    """With a palette, a noisy spectrogram takes a third of the bytes."""
+    png = io.BytesIO()
+    figure.savefig(png, format="png")
+    picture = Image.open(png).convert("RGB")
+    if colours is not None:
+        picture = picture.quantize(colours, Image.Quantize.MAXCOVERAGE, kmeans=4)
+    picture.save(path, optimize=True)
+
+
+# Each with the size of its palette.
+OTHERS = {
+    "before_after": (front_page, 256),
+    "preview": (preview_page, 256),
+    "bokeh": (bokeh_figure, None),
+}
+
+
+def main(names: list[str], folder: Path = Path(__file__).parent) -> None:
+    if unknown := set(names) - {*OTHERS, *GALLERY}:
+        sys.exit(f"Error: there is no picture {min(unknown)!r}, only {[*OTHERS, *GALLERY]}")
+    for name in names or [*OTHERS, *GALLERY]:
+        draw, colours = OTHERS.get(name, (None, 128))
+        save(gallery_figure(name) if draw is None else draw(), folder / f"{name}.png", colours)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
