@@ -7,6 +7,7 @@ from pathlib import Path
 from sed_aug import arguments
 from sed_aug.data.annotations.lookups import Names
 from sed_aug.data.annotations.reading import LabelReader
+from sed_aug.data.annotations.rows import in_bulk
 from sed_aug.data.classes import checked_classes, classes_in
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.data.entries import NO_LABELS, Entry, Listing, listing
@@ -60,7 +61,7 @@ def labelled_recordings(
     for entry in chain(*entries.values()) if findings is None else ():
         if isinstance(entry, str | Path) and not (root / entry).exists():
             raise FileNotFoundError(f"there is no label file or folder {root / entry}")
-    with gathered(findings) as findings:
+    with gathered(findings) as findings, in_bulk():
         names = root / names if isinstance(names, str | Path) else names
         reader = LabelReader(findings, label_column, names, ignore, pattern)
         listings = {}
@@ -110,7 +111,7 @@ def folder_recordings(
     folder, labels = (root, ".") if root.is_dir() else (root.parent, root.name)
     if audio is None:
         audio = "audio" if not root.is_dir() and (folder / "audio").is_dir() else "."
-    with gathered(findings) as findings:
+    with gathered(findings) as findings, in_bulk():
         names = folder / names if isinstance(names, str | Path) else names
         reader = LabelReader(findings, label_column, names, ignore, pattern)
         listings = [listing({"labels": labels, "audio": audio}, folder, None, reader, no_labels)]

@@ -13,7 +13,7 @@ from sed_aug.data.annotations.layouts import layout_of
 from sed_aug.data.annotations.lookups import Names, read_names
 from sed_aug.data.annotations.naming import Recordings, is_label_file
 from sed_aug.data.annotations.raven import raven_rows
-from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Row, as_table
+from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Row, as_table, in_bulk
 from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened, rows_of
 from sed_aug.data.findings import Findings, gathered
 from sed_aug.features.folders import visible
@@ -43,7 +43,7 @@ def read_events(
         ignore: labels to leave out, such as one for silence.
         pattern: which of a folder's files to read, such as "*.jams".
     """
-    with gathered() as findings:
+    with gathered() as findings, in_bulk():
         reader = LabelReader(findings, label_column, names, ignore, pattern)
         rows = reader.read(Path(path))
     soft = any(row.confidence is not None for row in rows)

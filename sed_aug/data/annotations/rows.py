@@ -1,7 +1,9 @@
 """What every reader produces."""
 
+import gc
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +45,18 @@ class LookupTable(NoEventTable):
 def place(path: Path, line: int) -> str:
     unit = "event" if path.suffix.lower() == ".jams" else "line"
     return f"{path}, {unit} {line}" if line else str(path)
+
+
+@contextmanager
+def in_bulk() -> Iterator[None]:
+    """Pauses the cycle collector, which would spend half the time on rows that hold no cycle."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def as_table(rows: Sequence[Row], columns: Sequence[str]) -> pd.DataFrame:

@@ -1,0 +1,69 @@
+"""Report on the data that training would load, with all its faults at once.
+
+  check-data my_folder                    recordings with label files, or train.tsv and the others
+  check-data labels.tsv                   one table
+  check-data data=tables data.root=X      or any other words that training takes
+
+The status is 1 if training would refuse the data.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from sed_aug.commands.errors import parser_for, reported
+
+_NO_RUN_FOLDER = (
+    *("hydra.run.dir=.", "hydra.output_subdir=null"),
+    *("hydra/job_logging=none", "hydra/hydra_logging=none"),
+)
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("words", nargs="+", metavar="PATH | KEY=VALUE")
+    parser.add_argument("--all", action="store_true", help="list every finding, not 10 of a kind")
+    parser.add_argument("--config-dir", "-cd", help="a folder with your own configs")
+    options = parser.parse_intermixed_args(argv)
+
+    from sed_aug.commands.hydra_app import run
+
+    with reported():
+        root, words = _root_and_words(options.words)
+    flags = ["--config-dir", options.config_dir] if options.config_dir else []
+    shown = sys.maxsize if options.all else 10
+    run(lambda config: _check(config, root, shown), "train", [*flags, *words, *_NO_RUN_FOLDER])
+
+
+def _root_and_words(typed: list[str]) -> tuple[Path | None, list[str]]:
+    paths = [word for word in typed if Path(word).exists() or not {"=", "~"} & set(word)]
+    words = [word for word in typed if word not in paths]
+    if not paths:
+        return None, words
+    if len(paths) > 1:
+        raise ValueError(f"give one folder or table, not {' and '.join(paths[:2])}")
+    if not (root := Path(paths[0])).exists():
+        raise FileNotFoundError(f"there is no label file or folder {root}")
+    if not any(word.startswith(("data=", "experiment=")) for word in words):
+        layouts = {"tables": root / "train.tsv", "scenes": root / "backgrounds/train"}
+        source = next((name for name, sign in layouts.items() if sign.exists()), "folder")
+        print(f"Checking data={source} data.root={root}\n")
+        words.insert(0, f"data={source}")
+    return root, words
+
+
+def _check(config: Any, root: Path | None, shown: int) -> None:
+    from sed_aug.data.report import described, listed
+    from sed_aug.training.data_check import check_data
+
+    if root is not None:
+        if "root" not in config.data.keys():  # noqa: SIM118 (`in` is false for a missing value)
+            raise ValueError(
+                f"this data reads no files, so add data=folder or data=tables to {root}"
+            )
+        config.data.root = str(root)
+    corpus, files, findings = check_data(config)
+    print(*described(corpus, files), *listed(findings, shown), sep="\n\n", end="\n\n", flush=True)
+    if count := findings.error_count:
+        sys.exit(f"Error: training would refuse this data, for {count} fault{'s' * (count > 1)}")
+    print("Training would accept this data.")

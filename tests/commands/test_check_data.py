@@ -1,0 +1,110 @@
+import re
+
+import pytest
+
+pytest.importorskip("pandas")
+pytest.importorskip("hydra")
+
+from sed_aug.commands.check_data import main
+from tests.data.files import write_table, write_tone
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    root = tmp_path / "my data, x=1"
+    write_tone(root / "audio/a.wav", 1.0, rate=8000)
+    for name, split in zip("abc", ("train", "val", "test"), strict=True):
+        if name != "a":
+            write_tone(root / f"audio/{name}.wav", 2.0)
+        write_table(root / f"{split}.tsv", (f"{name}.wav", 0.25, 0.75, "dog"))
+    return root
+
+
+def lines_of(capsys):
+    return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+
+
+def test_sound_data_is_described_and_nothing_is_written(root, capsys):
+    main([str(root)])
+    lines = lines_of(capsys)
+    assert "train 1 0 0 0 0.02 1.00 1.00 1.00" in lines
+    assert {"dog 1 0.5 1 0.5 1 0.5", "16000 1 2", "8000 1 1"} <= set(lines)
+    assert lines[-1] == "Training would accept this data."
+    assert not [line for line in lines if line.startswith(("Note", "Warning", "Error"))]
+    assert list(root.parent.iterdir()) == [root]
+
+
+def test_all_faults_come_at_once(root, capsys):
+    (root / "audio/text.wav").write_text("not audio")
+    write_table(
+        root / "train.tsv",
+        *[("a.wav", 0, 0.5, "door slam")] * 2,
+        ("a.wav", 0.4, 1.5, "door slam"),
+        ("a.wav", 0, 0.01, "doorslam"),
+        ("a.wav", 0.5, 0.5, "dog"),
+        ("a.wav", 3, 4, "dog"),
+        ("a.wav", "x", 4, "dog"),
+        *[(f"gone{n}.wav",) for n in range(12)],
+        ("text.wav",),
+    )
+    write_table(root / "val.tsv", ("a.wav", 0, 1, "dog"), ("b.wav", 0, 1, "dgo"))
+    (root / "test.tsv").write_bytes(b"\xff\xfe")
+    with pytest.raises(SystemExit, match="would refuse this data, for 17 faults"):
+        main([str(root)])
+    lines = lines_of(capsys)
+    assert "... and 2 more" in lines
+    assert {line for line in lines if re.match("Note|Warning|Error", line)} == {
+        "Note: events cut at the end (1)",
+        "Note: classes spelt nearly alike (1)",
+        "Note: classes missing from a split (3)",
+        "Note: events listed twice (1)",
+        "Note: events that overlap one of their class (1)",
+        "Note: events shorter than a frame of 64 ms (1)",
+        "Warning: events with no length (1)",
+        "Warning: recordings in two splits (1)",
+        "Error: wrong rows (1)",
+        "Error: unreadable label files (1)",
+        "Error: events past the end (1)",
+        "Error: missing audio (12)",
+        "Error: unreadable audio (1)",
+        "Error: unknown classes (1)",
+    }
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("data.test=null", "no test split"),
+        ("data.train=[train.tsv,{audio:audio}]", "nothing would be learnt from the 2 unlabelled"),
+    ],
+)
+def test_what_the_run_would_refuse_is_found(root, capsys, word, message):
+    root.rename("plain")
+    with pytest.raises(SystemExit, match=r"for 1 fault$"):
+        main(["experiment=birdsong", "data.root=plain", word])
+    assert message in capsys.readouterr().out
+
+
+def test_one_table_and_scenes(root, capsys):
+    write_table(root / "all.tsv", *[(f"{name}.wav", 0, 1, "dog") for name in "abc"])
+    main([str(root / "all.tsv")])
+    assert "dog 1 1.0 1 1.0 1 1.0" in lines_of(capsys)
+    with pytest.raises(SystemExit, match="would refuse"):
+        main(["data=scenes", str(root)])
+    assert "should hold a folder of recordings for each class" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["gone"], "no label file or folder gone"),
+        (["data=tabels"], "Did you mean 'tables'"),
+        (["data=folder"], "data.root has no value"),
+        ([".", "data=synthetic"], "reads no files"),
+        ([".", "data.missing=never"], "missing must be one of"),
+    ],
+)
+def test_mistakes_in_the_words(root, words, message):
+    with pytest.raises(SystemExit, match=f"^Error: .*{message}"):
+        main(words)
