@@ -14,6 +14,7 @@ monitor: psds1  # the validation score that picks the checkpoint
 checkpoint: null  # a checkpoint or run folder whose weights to start from
 resume: false  # go on from last.ckpt in hydra.run.dir, if there is one
 teacher: null  # see experiment=mean_teacher
+preview: null  # every so many epochs, draw a training batch before and after the chain
 microphone: null  # [[hertz, decibels], ...]: also score the test clips through this response
 
 data:

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
+from sed_aug.training import stored_model
 from sed_aug.training.loss import Outputs, detection_loss
 from sed_aug.training.schedules import SCHEDULES
 from sed_aug.training.scoring import Scorer
 
-CHECKPOINT_VERSION = 2
+CHECKPOINT_VERSION = stored_model.CHECKPOINT_VERSION
 
 
 class Detector(LightningModule):
@@ -93,13 +94,10 @@ class Detector(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         clips = vars(self.trainer)["datamodule"].clips("train")
-        checkpoint["sed_aug"] = {
-            "version": CHECKPOINT_VERSION,
-            "classes": list(self.scorer.classes),
-            "settings": self.settings,
-            "weights": self.scored_weights,
-            "clip_seconds": float(max(clip.audio.duration for clip in clips)),
-        }
+        seconds = float(max(clip.audio.duration for clip in clips))
+        checkpoint["sed_aug"] = stored_model.entry(
+            list(self.scorer.classes), self.settings, self.scored_weights, seconds
+        )
 
     def share_done(self, step: int) -> float:
         """Counts the middle of `step`, so that neither the first nor the last one is idle."""

@@ -65,7 +65,7 @@ class MeanTeacher(Detector):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         super().optimizer_step(*args, **kwargs)
-        share = max(1 - self.decay, 1 / max(self.global_step, 1))
+        share = max(1 - self.decay, 1 / (self.global_step + 1))
         pairs = zip(self.teacher.parameters(), self.network.parameters(), strict=True)
         for average, weights in pairs:
             average.lerp_(weights.detach(), share)

@@ -1,28 +1,24 @@
 """One training run, from a composed config to its folder of results."""
 
 import logging
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import torch
 from hydra.core.hydra_config import HydraConfig
-from lightning.pytorch import Callback, seed_everything
+from lightning.pytorch import seed_everything
 from omegaconf import DictConfig, OmegaConf
 
 from sed_aug import arguments
-from sed_aug.callbacks import AugmentCallback
+from sed_aug.callbacks import PreviewCallback
 from sed_aug.data import Corpus, SEDDataModule, through_microphone
 from sed_aug.data.corpus import SPLITS
 from sed_aug.training.assembly import Assembly, is_sweep
 from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint
-from sed_aug.training.detector import Detector
 from sed_aug.training.engine import trainer_for, without_needless_warnings
-from sed_aug.training.mean_teacher import MeanTeacher, TwoViews
+from sed_aug.training.learner import learner
 from sed_aug.training.result_pictures import ResultPictures
 from sed_aug.training.resuming import SeedEachBatch
 from sed_aug.training.run_folder import RunFolder
-from sed_aug.training.scoring import Scorer
 
 METRIC_TITLES = {
     "psds1": "PSDS1",
@@ -32,7 +28,7 @@ METRIC_TITLES = {
 }
 _SECTIONS = (
     *("aug", "features", "data", "model", "trainer", "optim", "scoring", "monitor", "seed"),
-    *("teacher", "microphone", "checkpoint", "resume"),
+    *("teacher", "preview", "microphone", "checkpoint", "resume"),
 )
 
 log = logging.getLogger("sed_aug")
@@ -53,10 +49,12 @@ class Run:
         self.sizes = {split: len(self.data.clips(split)) for split in SPLITS}
         self.resumed = self.folder.checkpoint_to_resume(self.settings, resume)
         self.other_microphone = _other_microphone(parts)
-        self.detector, augment = _learner(parts)
+        self.detector, augment = learner(parts)
         path = self.folder.path
         self.best = BestCheckpoint(path, f"val/{self.monitor}")
         callbacks = [SeedEachBatch(parts.seed), augment, self.best, LastCheckpoint(path)]
+        if (every := self.settings.get("preview")) is not None:
+            callbacks.append(PreviewCallback(every_n_epochs=every, folder=str(path / "previews")))
         self.trainer = trainer_for(
             self.settings["trainer"], path, [*callbacks, ResultPictures(path)]
         )
@@ -99,43 +97,6 @@ def _checked_resume(resume: Any) -> bool:
     ):
         raise ValueError(f"resume=true needs the folder to go on in: add hydra.{place}.dir=FOLDER")
     return resume
-
-
-def _learner(parts: Assembly) -> tuple[Detector, Callback]:
-    """The module, and the callback that augments its batches."""
-    settings, data = parts.settings, parts.data
-    if settings.get("checkpoint") is not None:
-        _load_weights(parts, Path(str(settings["checkpoint"])))
-    scorer = Scorer(data.classes, data.label_seconds, **settings["scoring"])
-    if (teacher := settings.get("teacher")) is not None:
-        if not isinstance(teacher, dict):
-            raise TypeError(f"teacher must be settings as in mean_teacher, got {teacher!r}")
-        detector = MeanTeacher(parts.network, scorer, settings, settings["optim"], **teacher)
-        return detector, TwoViews(parts.whole_chain)
-    kinds, quotas = (
-        Counter(c.supervision for c in data.clips("train")),
-        settings["data"].get("quotas"),
-    )
-    is_drawn = quotas is None or quotas.get("unlabelled")
-    if kinds["unlabelled"] and is_drawn and settings["data"].get("pseudo_labels") is None:
-        raise ValueError(
-            f"nothing would be learnt from the {kinds['unlabelled']} unlabelled clips: use "
-            "experiment=mean_teacher or data.pseudo_labels, or leave them out with data.quotas"
-        )
-    augment = AugmentCallback(parts.chain, frontend=data.extractor if parts.on_waveforms else None)
-    return Detector(parts.network, scorer, settings, **settings["optim"]), augment
-
-
-def _load_weights(parts: Assembly, path: Path) -> None:
-    checkpoint = torch.load(path, "cpu", weights_only=True)
-    prefix = checkpoint["sed_aug"].get("weights", "network") + "."
-    parts.network.load_state_dict(
-        {
-            k.removeprefix(prefix): v
-            for k, v in checkpoint["state_dict"].items()
-            if k.startswith(prefix)
-        }
-    )
 
 
 def _other_microphone(parts: Assembly) -> SEDDataModule | None:

@@ -74,3 +74,15 @@ def test_the_loss_is_the_mean_over_valid_frames_plus_the_weighted_clip_loss():
     frames = [torch.cat([each[0], each[1, :, :2]], -1) for each in (logits.sigmoid(), strong)]
     expected = binary_cross_entropy(*frames) + 0.3 * binary_cross_entropy(clip_scores, weak)
     torch.testing.assert_close(detection_loss(logits, clip_scores, batch, 0.3), expected)
+
+
+def test_embeddings_reach_the_outputs_and_their_padding_does_not():
+    network = CRNN(20, 3, (4,), (4,), (4,), hidden=5, embedding_size=6).eval()
+    features, embeddings = padded_features(0.0), torch.randn(3, 6, 10)
+    embeddings[1, :, 5:] = math.nan
+    logits, _ = network(features, LENGTHS, embeddings)
+    alone, _ = network(features[1:2, :, :18], LENGTHS[1:2], embeddings[1:2, :, :5])
+    torch.testing.assert_close(logits[1, :, :5], alone[0])
+    assert not torch.allclose(network(features, LENGTHS, embeddings + 1)[0], logits)
+    with pytest.raises(ValueError, match="embedding_size"):
+        network(features, LENGTHS)

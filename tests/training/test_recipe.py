@@ -1,11 +1,6 @@
 """The recipe, run as a user runs it."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
-
+import numpy as np
 import pytest
 import torch
 
@@ -13,24 +8,9 @@ pytest.importorskip("hydra")
 
 from sed_aug.configured import config_names
 from tests.data.files import write_table, write_tone
+from tests.training.running import SEMI_SUPERVISED, TINY, checkpoint, results, run
 
-RECIPE = Path(__file__).parents[2] / "recipes/train_sed.py"
-TINY = ["data.scenes={train:8,val:5,test:5}", "data.duration=1.0", "trainer.max_epochs=2"]
 METRICS = ["psds1", "psds2", "event_f1", "segment_f1"]
-
-
-def run(folder, *arguments, succeeds=True):
-    environment = {k: v for k, v in os.environ.items() if k != "HYDRA_FULL_ERROR"}
-    command = [sys.executable, RECIPE, *arguments]
-    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    output = result.stdout + result.stderr
-    assert (result.returncode == 0) == succeeds, output
-    assert "Traceback" not in output
-    return output
-
-
-def checkpoint(folder):
-    return torch.load(folder / "best.ckpt", weights_only=True)
 
 
 def test_a_run_learns_and_fills_its_folder(tmp_path):
@@ -49,16 +29,17 @@ def test_a_run_learns_and_fills_its_folder(tmp_path):
     options = "data=tables", "data.root=.", "data.batch_size=4", "trainer.max_epochs=25"
     output = run(tmp_path, "aug=mixup+filtaug", *options, "hydra.run.dir=run")
 
-    results = json.loads((tmp_path / "run/metrics.json").read_text())
-    assert results["version"] == 1
-    assert min(results[name] for name in METRICS if name != "event_f1") > 0.7
+    scores = results(tmp_path / "run")
+    assert scores["version"] == 1
+    assert min(scores[name] for name in METRICS if name != "event_f1") > 0.7
     assert "aug=mixup+filtaug" in output
     assert "100%" in output
-    assert f"{results['psds1']:.3f}" in (tmp_path / "run/train_sed.log").read_text()
+    assert f"{scores['psds1']:.3f}" in (tmp_path / "run/train_sed.log").read_text()
     assert "sed_aug.Mixup" in (tmp_path / "run/config.yaml").read_text()
     assert "val/psds1" in (tmp_path / "run/logs/metrics.csv").read_text()
     stored = checkpoint(tmp_path / "run")["sed_aug"]
-    assert (stored["version"], stored["classes"]) == (1, ["high", "low"])
+    assert (stored["version"], stored["classes"]) == (2, ["high", "low"])
+    assert {"psd_roc.png", "detections.png"} < {path.name for path in (tmp_path / "run").iterdir()}
 
 
 def test_a_sweep_repeats_under_one_seed_and_differs_by_chain(tmp_path):
@@ -96,14 +77,61 @@ def test_every_chain_file_trains_with_the_front_end_between_its_steps(tmp_path):
     assert all(weights.isfinite().all() for weights in checkpoint(tmp_path)["state_dict"].values())
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
-def test_two_ranks_share_one_folder(tmp_path, strategy):
-    ranks = "trainer.devices=2", f"trainer.strategy={strategy}", "trainer.accelerator=cpu"
-    output = run(tmp_path, "aug=shift+mixup", *TINY, *ranks, "data.features_on=device")
-    [folder] = tmp_path.glob("outputs/*/*")
-    assert set(METRICS) <= set(json.loads((folder / "metrics.json").read_text()))
-    assert "train/loss" in (folder / "logs/metrics.csv").read_text()
-    assert output.count("PSDS1") == 1
+def test_embeddings_and_pseudo_labels_alone_can_teach_the_model(tmp_path, train):
+    """Silent, unlabelled clips: only the stored streams say where the events are."""
+    rng, rows = np.random.default_rng(0), []
+    for folder in "embeddings", "pseudo":
+        (tmp_path / folder).mkdir()
+    for clip in range(16):
+        write_tone(tmp_path / f"{'raw' if clip < 12 else 'audio'}/{clip}.wav", 2.0, amplitude=0)
+        onset = rng.integers(0, 10)
+        active = ((np.arange(20) >= onset) & (np.arange(20) < onset + 9))[None].astype(float)
+        np.save(tmp_path / f"pseudo/{clip}.npy", active)
+        np.save(tmp_path / f"embeddings/{clip}.npy", active.repeat(8, 0).repeat(3, 1) * 4 - 2)
+        rows.append((f"{clip}.wav", onset / 10, onset / 10 + 0.9, "event"))
+    write_table(tmp_path / "held_out.tsv", *rows[12:])
+    train(
+        *("data=tables", "data.root=.", "data.train=[{audio:raw}]", "data.classes=[event]"),
+        *("data.val=held_out.tsv", "data.test=held_out.tsv", "data.cache_dir=cache"),
+        *("data.embeddings=embeddings", "data.pseudo_labels=pseudo", "data.batch_size=4"),
+        *("aug=shift", "trainer.max_epochs=12", "hydra.run.dir=run"),
+    )
+    assert results(tmp_path / "run")["event_f1"] == 1
+
+
+def test_the_desed_experiment_reads_the_baselines_folders(tmp_path, train):
+    def part(table, audio, count, header, *cells):
+        names = [f"Y{audio[-5:]}{number}_30.000_40.000.wav" for number in range(count)]
+        for name in names:
+            write_tone(tmp_path / audio / name, 0.3, 44100)
+        (tmp_path / table).parent.mkdir(parents=True, exist_ok=True)
+        lines = [header, *([name, *cells] for name in [*names, "Ygone_0.000_10.000.wav"])]
+        (tmp_path / table).write_text("".join("\t".join(line) + "\n" for line in lines))
+
+    strong = ["filename", "onset", "offset", "event_label"], "0.1", "0.3", "Dog"
+    for split in "train/synthetic21_train", "validation/synthetic21_validation":
+        synthetic = f"dcase_synth/metadata/{split}/soundscapes.tsv"
+        part(synthetic, f"dcase_synth/audio/{split}/soundscapes", 12, *strong)
+    part("metadata/train/weak.tsv", "audio/train/weak", 12, ["filename", "event_labels"], "Dog")
+    part("metadata/train/unlabel_in_domain.tsv", "audio/train/unlabel_in_domain", 24, ["filename"])
+    part("metadata/validation/validation.tsv", "audio/validation/validation", 2, *strong)
+    quick = "trainer.max_epochs=1", "data.num_workers=0", "hydra.run.dir=run"
+    with pytest.warns(UserWarning, match="Ygone"):
+        train("experiment=desed", "data.root=.", *quick)
+    assert results(tmp_path / "run")["clips"] == {"train": 48, "val": 12, "test": 2}
+    stored = checkpoint(tmp_path / "run")
+    assert (stored["global_step"], stored["sed_aug"]["weights"]) == (1, "network")
+    assert "teacher.frame_head.weight" in stored["state_dict"]
+
+
+def test_another_microphone_is_scored_beside_the_test_clips(tmp_path, train):
+    options = *TINY, "data.scenes={train:16,val:5,test:9}", "data.batch_size=4"
+    train(*options, "trainer.max_epochs=10", "microphone=[[1000,0]]", "hydra.run.dir=flat")
+    again = "checkpoint=flat", "trainer.max_epochs=0", "hydra.run.dir=dull"
+    train(*options, "microphone=[[200,0],[1000,-60]]", *again)
+    flat, dull = results(tmp_path / "flat"), results(tmp_path / "dull")
+    assert flat["microphone"] == pytest.approx({name: flat[name] for name in METRICS}, abs=1e-3)
+    assert dull["psds2"] == flat["psds2"] > dull["microphone"]["psds2"]
 
 
 def test_help_lists_the_names(tmp_path):
@@ -120,12 +148,27 @@ def test_help_lists_the_names(tmp_path):
         (["aug=filtaug+speed"], "steps on the waveform go before the front end"),
         (["trainer.check_val_every_n_epoch=7"], "no multiple of"),
         ([*TINY, "+trainer.limit_train_batches=0.1"], "limit_train_batches"),
+        ([*SEMI_SUPERVISED, "teacher=null"], "nothing would be learnt from the 8 unlabelled"),
+        ([*SEMI_SUPERVISED, "teacher.decay=2"], "teacher.decay must be at most 1"),
+        ([*TINY, "checkpoint=nowhere"], "no checkpoint nowhere"),
+        ([*TINY, "microphone=phone"], "list of [hertz, decibels]"),
         (["experiment=office"], "data.root has no value"),
         (["experiment=birdsong", "data.root=nowhere"], "nowhere/train.tsv"),
         (["aug=mixup", "aug.mixup.alpha=-1"], "alpha must be above 0, got -1\n(in aug.mixup)"),
         (["--multirun", "trainer.devices=2", "trainer.accelerator=cpu"], "ddp_spawn"),
     ],
 )
-def test_mistakes_get_a_message_and_no_traceback(tmp_path, arguments, message):
-    assert message in run(tmp_path, *arguments, succeeds=False)
+def test_mistakes_get_a_message_and_no_traceback(tmp_path, train, arguments, message):
+    with pytest.raises(SystemExit) as stop:
+        train(*arguments)
+    assert message in stop.value.code
     assert not list(tmp_path.rglob("*.ckpt"))
+
+
+@pytest.mark.parametrize("options", [TINY, [*SEMI_SUPERVISED, "aug=wave_shift+filtaug"]])
+def test_previews_of_the_batches_change_no_weight(tmp_path, train, options):
+    train("aug=shift", *options, "preview=2", "hydra.run.dir=drawn")
+    train("aug=shift", *options, "hydra.run.dir=plain")
+    assert [path.name for path in tmp_path.glob("*/previews/*")] == ["epoch_000_batch_0.png"]
+    weights = (checkpoint(tmp_path / name)["state_dict"] for name in ("drawn", "plain"))
+    torch.testing.assert_close(*weights, atol=0, rtol=0)

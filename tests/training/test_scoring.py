@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from sed_aug import LogMel
 from sed_aug.data import SEDDataModule, synthetic_scenes
 from sed_aug.training.scoring import Scorer
 
@@ -32,3 +33,15 @@ def test_the_median_filter_mends_gaps(data):
 
     assert scored(data, with_gaps, median_seconds=0)["event_f1"] < 0.2
     assert scored(data, with_gaps, median_seconds=0.1)["event_f1"] == 1
+
+
+@pytest.mark.parametrize("preset", ["desed", "ast"])
+def test_an_event_across_windows_is_scored_as_one(preset):
+    corpus = synthetic_scenes(scenes={"val": 6})
+    data = SEDDataModule(corpus, LogMel.preset(preset), label_pool=2, window_seconds=0.7)
+    scorer = Scorer(data.classes, data.label_seconds, 0, collar=2 * data.label_seconds)
+    for batch in data.val_dataloader():
+        scorer.add(batch["clip_ids"], batch["strong"], -(-batch["lengths"] // 2))
+    scores = scorer.finish(data.clips("val"))
+    assert scorer.truth == {clip.id: clip.events for clip in corpus.splits["val"]}
+    assert (scores["psds1"], scores["event_f1"]) == pytest.approx((1, 1))

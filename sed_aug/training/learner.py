@@ -1,0 +1,59 @@
+"""The LightningModule that the settings ask for."""
+
+import logging
+
+from lightning.pytorch import Callback
+
+from sed_aug.callbacks import AugmentCallback
+from sed_aug.training.assembly import Assembly
+from sed_aug.training.detector import Detector
+from sed_aug.training.mean_teacher import MeanTeacher, TwoViews
+from sed_aug.training.scoring import Scorer
+from sed_aug.training.stored_model import StoredModel, read_model
+
+log = logging.getLogger("sed_aug")
+
+
+def learner(parts: Assembly) -> tuple[Detector, Callback]:
+    """The module, and the callback that augments its batches."""
+    settings, data = parts.settings, parts.data
+    if settings.get("checkpoint") is not None:
+        _start_from(read_model(str(settings["checkpoint"])), parts)
+    scorer = Scorer(data.classes, data.label_seconds, **settings["scoring"])
+    if (teacher := settings.get("teacher")) is not None:
+        if not isinstance(teacher, dict):
+            raise TypeError(f"teacher must be settings as in mean_teacher, got {teacher!r}")
+        detector = MeanTeacher(parts.network, scorer, settings, settings["optim"], **teacher)
+        return detector, TwoViews(parts.whole_chain)
+    _refuse_idle_clips(parts)
+    augment = AugmentCallback(parts.chain, frontend=data.extractor if parts.on_waveforms else None)
+    return Detector(parts.network, scorer, settings, **settings["optim"]), augment
+
+
+def _start_from(stored: StoredModel, parts: Assembly) -> None:
+    if stored.classes != list(parts.data.classes):
+        raise ValueError(
+            f"{stored.path} has the classes {stored.classes}, "
+            f"but the data has {list(parts.data.classes)}"
+        )
+    if stored.settings["features"] != parts.settings["features"]:
+        log.warning(
+            "%s was trained on other features: %s", stored.path, stored.settings["features"]
+        )
+    try:
+        parts.network.load_state_dict(stored.weights)
+    except RuntimeError as error:
+        raise ValueError(
+            f"{stored.path} holds another model: {stored.settings['model']}"
+        ) from error
+
+
+def _refuse_idle_clips(parts: Assembly) -> None:
+    data = parts.settings["data"]
+    unlabelled = sum(clip.supervision == "unlabelled" for clip in parts.data.clips("train"))
+    are_drawn = data.get("quotas") is None or data["quotas"].get("unlabelled")
+    if unlabelled and are_drawn and data.get("pseudo_labels") is None:
+        raise ValueError(
+            f"nothing would be learnt from the {unlabelled} unlabelled clips: use "
+            "experiment=mean_teacher or data.pseudo_labels, or leave them out with data.quotas"
+        )

@@ -1,0 +1,76 @@
+"""What the recipe's checkpoints hold under "sed_aug", and reading it without running any code."""
+
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sed_aug import arguments
+from sed_aug.storage import check_version
+
+CHECKPOINT_VERSION = 2
+_CLIP_SECONDS_IF_UNKNOWN = 10.0
+
+
+class StoredModel(NamedTuple):
+    path: Path
+    classes: list[str]
+    settings: dict[str, Any]
+    weights: dict[str, Tensor]  # of the network that was scored
+    clip_seconds: float  # the longest training clip or window
+
+
+def entry(
+    classes: list[str], settings: dict[str, Any], weights: str, clip_seconds: float
+) -> dict[str, Any]:
+    """`weights` is the prefix, in the checkpoint's state_dict, of the network to predict with."""
+    return {
+        "version": CHECKPOINT_VERSION,
+        "classes": classes,
+        "settings": settings,
+        "weights": weights,
+        "clip_seconds": clip_seconds,
+    }
+
+
+def read_model(path: str | Path) -> StoredModel:
+    """From a checkpoint of any version so far, or from a run folder's best one."""
+    path = Path(path, "best.ckpt") if Path(path).is_dir() else Path(path)
+    checkpoint = _loaded(path)
+    try:
+        stored = checkpoint["sed_aug"]
+        check_version("it", arguments.integer("version", stored["version"], 1), CHECKPOINT_VERSION)
+        settings = stored["settings"]
+        # Version 1 has neither of these entries.
+        prefix = f"{stored.get('weights', 'network')}."
+        seconds = stored.get("clip_seconds") or settings.get("data", {}).get("duration")
+        named = checkpoint["state_dict"].items()
+        weights = {key.removeprefix(prefix): each for key, each in named if key.startswith(prefix)}
+        seconds = arguments.positive("clip_seconds", seconds or _CLIP_SECONDS_IF_UNKNOWN)
+        return StoredModel(path, list(stored["classes"]), settings, weights, seconds)
+    except KeyError as error:
+        raise ValueError(f"{path} lacks the entry {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot use {path}: {error}") from error
+
+
+def _loaded(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no checkpoint {path}")
+    with path.open("rb") as file:
+        try:
+            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            raise ValueError(
+                f"{path} is no checkpoint, or holds more than tensors and plain values"
+            ) from error
+        except Exception as error:  # what a damaged file raises depends on where the damage is
+            raise ValueError(f"{path} is no checkpoint, or is damaged: {error!r}") from error
+    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("sed_aug"), dict):
+        raise ValueError(
+            f"{path} was not written by sed_aug's training recipe, so it names no front end and "
+            "no classes"
+        )
+    return checkpoint

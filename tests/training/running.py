@@ -1,0 +1,57 @@
+"""Ways to run the training recipe."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+RECIPE = Path(__file__).parents[2] / "recipes/train_sed.py"
+TINY = ["data.scenes={train:8,val:5,test:5}", "data.duration=1.0", "trainer.max_epochs=2"]
+SEMI_SUPERVISED = [
+    "experiment=mean_teacher",
+    "data.scenes={train:20,val:7,test:7}",
+    "data.duration=1.0",
+    "data.keep_labels={strong:8,weak:4}",
+    "data.quotas={strong:2,weak:1,unlabelled:2}",
+    "trainer.check_val_every_n_epoch=2",
+    "trainer.max_epochs=2",
+    "trainer.accelerator=cpu",
+]
+
+
+def start(folder, *arguments, launcher=(), **variables):
+    environment = {k: v for k, v in os.environ.items() if k != "HYDRA_FULL_ERROR"} | variables
+    return subprocess.Popen(
+        [sys.executable, *launcher, RECIPE, *arguments],
+        cwd=folder,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process, succeeds=True):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert (process.returncode == 0) == succeeds, output
+    assert "Traceback" not in output
+    return output
+
+
+def run(folder, *arguments, succeeds=True):
+    """In a process of its own, as a user does."""
+    return finish(start(folder, *arguments), succeeds)
+
+
+def checkpoint(folder, name="best"):
+    return torch.load(folder / f"{name}.ckpt", weights_only=True)
+
+
+def results(folder):
+    return json.loads((folder / "metrics.json").read_text())

@@ -1,0 +1,89 @@
+import pytest
+import torch
+
+pytest.importorskip("hydra")
+
+from sed_aug.training.detector import Detector
+from tests.training.running import SEMI_SUPERVISED, TINY, checkpoint, finish, results, start
+
+# Dies in the middle of the third epoch, with no chance to clean up, while a file `kill` exists.
+MORTAL = """
+import os, signal
+from sed_aug.training.detector import Detector
+
+def on_train_batch_start(self, batch, batch_idx):
+    if (self.current_epoch, batch_idx) == (2, 1) and os.path.exists("kill"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Detector.on_train_batch_start = on_train_batch_start
+from sed_aug.training.crnn import CRNN
+"""
+
+
+def assert_same_runs(one, other):
+    for name in "best", "last":
+        ours, theirs = (checkpoint(folder, name)["state_dict"] for folder in (one, other))
+        torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+    assert results(one) == results(other)
+    assert (one / "logs/metrics.csv").read_text() == (other / "logs/metrics.csv").read_text()
+
+
+def test_a_killed_job_of_two_ranks_goes_on_with_the_same_draws(tmp_path):
+    (tmp_path / "mortal.py").write_text(MORTAL)
+    options = *SEMI_SUPERVISED, "trainer.max_epochs=4", "model._target_=mortal.CRNN", "resume=true"
+
+    def job(folder, succeeds=True):
+        ranks = "trainer.devices=2", "trainer.strategy=ddp", f"hydra.run.dir={folder}"
+        process = start(tmp_path, *options, *ranks, PYTHONPATH=str(tmp_path), OMP_NUM_THREADS="1")
+        if succeeds:
+            return finish(process)
+        return process.communicate(timeout=300)
+
+    job("whole")
+    (tmp_path / "kill").touch()
+    job("killed", succeeds=False)
+    assert checkpoint(tmp_path / "killed", "last")["epoch"] == 1
+    (tmp_path / "kill").unlink()
+    assert "Resuming" in job("killed")
+    assert_same_runs(tmp_path / "killed", tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    ("epoch", "options"),
+    [
+        (1, ["data.num_workers=1"]),
+        (2, ["data.num_workers=1", "trainer.check_val_every_n_epoch=2"]),
+        (3, ["trainer.check_val_every_n_epoch=2", "trainer.accumulate_grad_batches=2"]),
+    ],
+)
+def test_a_run_goes_on_from_any_epoch(tmp_path, train, monkeypatch, epoch, options):
+    def crash(module, batch, batch_idx):
+        if (module.current_epoch, batch_idx) == (epoch, 1):
+            raise MemoryError
+
+    options = [*TINY, "aug=shift+mixup", "data.batch_size=3", "trainer.max_epochs=4", *options]
+    train(*options, "hydra.run.dir=whole")
+    with monkeypatch.context() as patch:
+        patch.setattr(Detector, "on_train_batch_start", crash)
+        with pytest.raises(MemoryError):
+            train(*options, "hydra.run.dir=cut")
+    with pytest.raises(SystemExit, match="has not finished: add resume=true"):
+        train(*options, "hydra.run.dir=cut")
+    train(*options, "hydra.run.dir=cut", "resume=true")
+    assert_same_runs(tmp_path / "cut", tmp_path / "whole")
+
+
+def test_a_finished_run_is_only_scored_again_and_takes_no_other_settings(tmp_path, train):
+    options = *TINY, "aug=shift+mixup", "resume=true"
+    for folder in "once", "twice", "twice":
+        train(*options, f"hydra.run.dir={folder}")
+    for change, message in [
+        ("optim.lr=0.1", "optim.lr was 0.003 and is 0.1"),
+        ("aug=mixup+shift", r"the chain was 'shift\+mixup'"),
+        ("+teacher.decay=0.9", "teacher was None"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            train(*options, "hydra.run.dir=twice", change)
+    assert_same_runs(tmp_path / "twice", tmp_path / "once")
+    with pytest.raises(SystemExit, match=r"add hydra.run.dir=FOLDER"):
+        train(*options)
