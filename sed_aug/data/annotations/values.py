@@ -8,6 +8,7 @@ from pathlib import Path
 NO_VALUE = {"", "na", "nan"}  # as R and pandas write a clip with no event
 
 _GROUPED_THOUSANDS = re.compile(r"\d{1,3}(([, ]\d{3})+\.|([. ]\d{3})+,)\d+")
+_TIMES_REMEMBERED = 100_000
 _FORMULA = re.compile(r"'*[=+\-@]")
 
 
@@ -31,8 +32,11 @@ class Times:
 
     def __init__(self) -> None:
         self._first_line_with: dict[str, int] = {}
+        self._known: dict[str, float] = {}  # a large table repeats its times, which share memory
 
     def seconds(self, name: str, text: str, line: int) -> float:
+        if (seconds := self._known.get(text)) is not None:
+            return seconds
         if "," in text:
             seconds, mark = number(text), "." if text.rfind(".") > text.rfind(",") else ","
         else:
@@ -43,8 +47,9 @@ class Times:
                 seconds = number(text)
         if not 0 <= seconds < math.inf:
             raise ValueError(f"the {name} must be a number of seconds from 0 up, got {text[:80]!r}")
-        if mark not in self._first_line_with:
-            self._first_line_with[mark] = line
+        self._first_line_with.setdefault(mark, line)
+        if len(self._known) < _TIMES_REMEMBERED:
+            self._known[text] = seconds
         return seconds
 
     def span(self, onset: str, offset: str, line: int) -> tuple[float, float]:
