@@ -66,6 +66,8 @@ class Witness:
         locate(original, own.given, ())  # raises if its keys lead nowhere
         has_keys = any(own.given.values())
         self.paths = _paths([own, *layouts] if has_keys else layouts or [own], original)
+        if "features" in self.paths and any(layout.audio for layout in layouts):
+            self.paths["waveform"] = self.paths.pop("features")  # as those layouts read that key
         if not (self._waits or self.paths.keys() & set(_SIGNALS)):
             own.locate(original)  # raises, saying what to pass
         fixed = {k: v for layout in (*reversed(layouts), own) for k, v in layout.fixed.items()}

@@ -103,7 +103,9 @@ def test_with_a_front_end_both_sides_are_its_features(kind, front, drawn):
     if kind == "tuple":
         batch, keys = tuple(batch.values()), {"features": 0, "strong": 1, "lengths": 2}
     augment = AugmentCallback(Compose([WaveformMixup(2, 2), Gain()]), keys, frontend=front)
-    [step] = received([PreviewCallback(), augment], Batch(**batch) if kind == "Batch" else batch, 1)
+    [step] = received(
+        [PreviewCallback(keys), augment], Batch(**batch) if kind == "Batch" else batch, 1
+    )
     [(before, after, ruler, _)] = drawn
     step = {"dict": dict, "Batch": vars, "tuple": lambda s: dict(zip(keys, s, strict=True))}[kind](
         step

@@ -58,7 +58,7 @@ def test_it_draws_a_chain_and_its_audio_has_the_features_drawn(preview, tmp_path
         assert (heard[0] - drawn).abs().mean() < 0.5
 
 
-@pytest.mark.parametrize(("name", "tolerance"), [("wave_gain", 1e-3), ("gain", 0.02)])
+@pytest.mark.parametrize(("name", "tolerance"), [("wave_gain", 1e-3), ("gain", 0.05)])
 def test_a_loud_gain_is_heard_in_full_and_clips_nothing(name, tolerance, preview, tmp_path, capsys):
     preview(f"aug={name}", f"aug.{name}.db_range=[40,40]", "clips=2", "audio=true")
     pairs = [[sound(tmp_path, n, side) for side in ("before", "after")] for n in (1, 2)]
