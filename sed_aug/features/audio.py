@@ -1,10 +1,11 @@
 """Reading audio files."""
 
+import io
 import math
 import os
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ _UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile reports for a header without a le
 _RESAMPLER_REACH = 256  # samples at the lower rate; soxr's filter has died out well before
 # An MP3 frame takes bits from earlier ones, which at the lowest bit rate lie 85 frames back.
 _MP3_RUN_UP = 1 << 16
+_MP3_SLACK = 1 << 14  # samples; a seek stops a few frames short of its aim
 # libsndfile lands on the wrong sample in the last page of a Vorbis file: 255 packets at most.
 _LONGEST_VORBIS_PAGE = 255 * 4096
 
@@ -54,6 +56,11 @@ def decoded_info(path: AudioPath) -> AudioInfo:
     """What decoding finds. Every sample is checked, and none is kept."""
     with _open(path) as file:
         samples = sum(len(block) for block in _mono_blocks(file, file.frames))
+        if file.format == "MP3" and samples == file.frames and _goes_on(path):
+            raise ValueError(
+                f"only the first {samples / file.samplerate:.1f} s of {path} can be read, because "
+                f"its header has no length, or a wrong one. {_conversion(path)}"
+            )
         return AudioInfo(file.samplerate, samples, file.channels)
 
 
@@ -162,6 +169,18 @@ def _conversion(path: AudioPath, options: str = "") -> str:
     return (
         f"To convert it: ffmpeg {options}-i {shlex.quote(str(source))} {shlex.quote(str(target))}"
     )
+
+
+def _goes_on(path: AudioPath) -> bool:
+    """Whether an MP3 file has more frames past the length at which libsndfile stops."""
+    import soundfile
+
+    with open(path, "rb") as raw, suppress(soundfile.SoundFileError):
+        with soundfile.SoundFile(raw) as file:
+            file.seek(file.frames - 1)
+        with soundfile.SoundFile(io.BytesIO(raw.read(_BLOCK_SAMPLES))) as rest:
+            return rest.frames > _MP3_SLACK and len(rest.read(_MP3_SLACK)) == _MP3_SLACK
+    return False
 
 
 def _move_exactly(file: Any, position: int) -> None:

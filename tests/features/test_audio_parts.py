@@ -84,3 +84,14 @@ def test_an_unknown_codec_gets_a_command_that_converts_it(tmp_path, read, name, 
         read(path)
     command = shlex.split(str(caught.value).partition("To convert it: ")[2])
     assert command == ["ffmpeg", "-i", str(path), str(tmp_path / target)]
+
+
+@pytest.mark.parametrize("fault", ["no header", "two files joined"])
+def test_an_mp3_file_is_not_cut_short_in_silence(write_audio, fault):
+    samples = np.r_[bursts(44100, 1), np.zeros(3 * 44100)]
+    data = (path := write_audio(samples, 44100, "a.mp3", None)).read_bytes()
+    path.write_bytes(data + b"APETAGEX" + bytes(50000))
+    assert decoded_info(path).duration == 4
+    path.write_bytes(data[data.index(data[:2], 100) :] if fault == "no header" else data * 2)
+    with pytest.raises(ValueError, match=r"only the first .* s of .*a\.mp3.*ffmpeg"):
+        decoded_info(path)
