@@ -1,19 +1,15 @@
-"""Opening the checkpoints of the training recipe, without running what they name."""
+"""Building a checkpoint's front end and network, from this package's classes only."""
 
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 
 from sed_aug import arguments, features
-from sed_aug.storage import check_version
 from sed_aug.training.crnn import CRNN
-from sed_aug.training.detector import CHECKPOINT_VERSION
+from sed_aug.training.stored_model import StoredModel, read_model
 
-_FALLBACK_CLIP_SECONDS = 10.0
 _OWN_PARTS = (
     CRNN,
     features.LogMel,
@@ -48,54 +44,28 @@ def open_checkpoint(path: str | Path, trust: bool = False) -> Trained:
     from hydra.errors import HydraException
     from omegaconf.errors import OmegaConfBaseException
 
-    path = Path(path, "best.ckpt") if Path(path).is_dir() else Path(path)
-    checkpoint = _loaded(path)
+    stored = read_model(path)
     try:
-        return _trained(checkpoint, arguments.flag("trust", trust))
+        return _trained(stored, arguments.flag("trust", trust))
     except KeyError as error:
-        raise ValueError(f"{path} lacks the entry {error}") from error
+        raise ValueError(f"{stored.path} lacks the entry {error}") from error
     except (AttributeError, RuntimeError, TypeError, ValueError) as error:
-        raise ValueError(f"cannot use {path}: {error}") from error
+        raise ValueError(f"cannot use {stored.path}: {error}") from error
     except (HydraException, OmegaConfBaseException) as error:
-        raise ValueError(f"cannot build the model of {path}: {error}") from error
+        raise ValueError(f"cannot build the model of {stored.path}: {error}") from error
 
 
-def _loaded(path: Path) -> dict[str, Any]:
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no checkpoint {path}")
-    with path.open("rb") as file:
-        try:
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-        except pickle.UnpicklingError as error:
-            raise ValueError(
-                f"{path} is no checkpoint, or holds more than tensors and plain values"
-            ) from error
-        except Exception as error:  # what a damaged file raises depends on where the damage is
-            raise ValueError(f"{path} is no checkpoint, or is damaged: {error!r}") from error
-    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("sed_aug"), dict):
-        raise ValueError(
-            f"{path} was not written by sed_aug's training recipe, so it names no front end and "
-            "no classes"
-        )
-    return checkpoint
-
-
-def _trained(checkpoint: dict[str, Any], trust: bool) -> Trained:
-    entry = checkpoint["sed_aug"]
-    check_version("it", arguments.integer("version", entry["version"], low=1), CHECKPOINT_VERSION)
-    settings, classes = entry["settings"], list(entry["classes"])
+def _trained(stored: StoredModel, trust: bool) -> Trained:
+    settings, classes = stored.settings, stored.classes
     front_end = _built(settings["features"], trust)
     network = _built(settings["model"], trust, n_mels=front_end.n_mels, n_classes=len(classes))
-    prefix = f"{entry.get('weights', 'network')}."
-    weights = checkpoint["state_dict"].items()
-    network.load_state_dict({k.removeprefix(prefix): v for k, v in weights if k.startswith(prefix)})
-    seconds = entry.get("clip_seconds") or settings.get("data", {}).get("duration")
+    network.load_state_dict(stored.weights)
     return Trained(
         front_end,
         network,
         network.time_pool,
         classes,
-        arguments.positive("clip_seconds", seconds or _FALLBACK_CLIP_SECONDS),
+        stored.clip_seconds,
         settings["model"].get("embedding_size"),
         settings.get("scoring", {}),
     )

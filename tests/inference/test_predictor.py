@@ -1,4 +1,5 @@
 import weakref
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from numpy.testing import assert_allclose
 from tests.inference.models import MEL, MODEL, V1, V1_CLIP, record, soundfile, untrained
 
 # isort: split
+from sed_aug.configured import CONFIGS
 from sed_aug.data import Clip, Corpus, SEDDataModule
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.features import LogMel, load_audio, stream_audio
@@ -137,6 +139,15 @@ def test_the_teacher_is_used_where_the_checkpoint_says_so(path):
     state |= {key.replace("teacher", "network"): 0 * value for key, value in state.items()}
     torch.save(checkpoint, path)
     assert_allclose(Predictor(path).scores(torch.ones(999)).scores, expected)
+
+
+@pytest.mark.parametrize("group", ["features", "model"])
+def test_every_shipped_config_opens_without_trust(path, group):
+    for file in (files(CONFIGS) / group).iterdir():
+        config = pytest.importorskip("yaml").safe_load(file.read_text())
+        if "_target_" in config:
+            untrained(path, **{group: config})
+            assert Predictor(path).classes == ["cat", "dog"]
 
 
 class OwnMel(LogMel):
