@@ -73,7 +73,7 @@ def _label_setups(rows: list[Row]) -> Iterator[str]:
     """Shows the other settings in the rows that depart from most, or else from the default."""
     seen = _values([section for row in rows for section in row.sections])
     everywhere = set.intersection(*({each.name for each in row.sections} for row in rows))
-    differing = {}
+    differing: dict[str, str] = {}
     for row in rows:
         words = [each.name for each in row.sections if each.name not in {"", *everywhere}]
         differing |= dict.fromkeys(words, "")

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,16 +27,8 @@ class Result:
 
 def find_results(folders: Iterable[str | Path]) -> tuple[list[Result], list[str]]:
     """The finished runs at any depth under `folders`, and a note on each that is of no use."""
-    found: dict[Path, Path] = {}
-    for folder in map(Path, folders):
-        if not folder.is_dir():
-            raise ValueError(f"{folder} is not a folder")
-        # Hydra writes .hydra/config.yaml first, so a run that failed at once is found too.
-        for file in sorted([*folder.rglob("config.yaml"), *folder.rglob("metrics.json")]):
-            run = file.parents[1] if file.parent.name == ".hydra" else file.parent
-            found.setdefault(run.resolve(), run)
     results, notes = [], []
-    for run in found.values():
+    for run in _run_folders(folders):
         if not (run / "metrics.json").exists():
             notes.append(f"Unfinished, and left out: {run}")
             continue
@@ -44,6 +37,23 @@ def find_results(folders: Iterable[str | Path]) -> tuple[list[Result], list[str]
         except (OSError, TypeError, ValueError, YAMLError, OmegaConfBaseException) as error:
             notes.append(f"Unreadable, and left out: {run} ({' '.join(str(error).split())})")
     return results, notes
+
+
+def _run_folders(folders: Iterable[str | Path]) -> Iterator[Path]:
+    """Follows links, as to runs on another disk, and visits no folder twice."""
+    seen = set()
+    for top in folders:
+        if not Path(top).is_dir():
+            raise ValueError(f"{top} is not a folder")
+        for name, inside, files in os.walk(top, followlinks=True):
+            if (real := Path(name).resolve()) in seen:
+                inside.clear()
+                continue
+            seen.add(real)
+            # Hydra writes .hydra first, so a run that failed at once is found too.
+            if {".hydra", "config.yaml", "metrics.json"} & {*inside, *files}:
+                yield Path(name)
+            inside[:] = sorted(set(inside) - {".hydra"})
 
 
 def _read(folder: Path) -> Result:

@@ -116,3 +116,12 @@ def test_gaps_in_a_sweep_are_named_and_a_repeated_seed_counts_once(tmp_path):
         f"No psds1 in {nan}",
     ]:
         assert expected in notes + "\n"
+
+
+def test_linked_runs_are_found_once(tmp_path):
+    [run] = write_runs(tmp_path / "elsewhere", "aug=none", [0.1])
+    (sweep := tmp_path / "sweep").mkdir()
+    for name, target in {"a": run, "b": run, "loop": sweep}.items():
+        (sweep / name).symlink_to(target)
+    comparison = compare_runs([sweep])
+    assert (comparison.lines[0].cells["psds1"].scores, comparison.notes) == ({0: 0.1}, [])
