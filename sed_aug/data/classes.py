@@ -1,6 +1,7 @@
 """The list of classes, given or found in the labels."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 from sed_aug.data.annotations.rows import Row
@@ -17,6 +18,7 @@ def checked_classes(classes: Sequence[str]) -> list[str]:
 def classes_in(rows: Iterable[Row], findings: Findings) -> list[str]:
     labels: set[str] = set()
     spellings: dict[str, str] = {}
+    looks: dict[str, str] = {}
     for row in rows:
         if (label := row.event_label) and label not in labels:
             labels.add(label)
@@ -26,6 +28,9 @@ def classes_in(rows: Iterable[Row], findings: Findings) -> list[str]:
                     f"{row.place}: {label!r} and {other!r} differ only in case. "
                     "Use one spelling, or list both in classes=",
                 )
+            if (other := looks.setdefault(unicodedata.normalize("NFKC", label), label)) != label:
+                message = f"{row.place}: {label!a} and {other!a} look alike, but are two classes"
+                findings.warn("labels in two encodings", message)
     return sorted(labels)
 
 

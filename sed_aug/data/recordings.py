@@ -96,7 +96,7 @@ def folder_recordings(
 
     Args:
         audio: the recordings' folder, relative to the labels'. By default that folder itself,
-            or for a table a folder `audio` beside it.
+            or a folder `audio` beside a table whose recordings are not there.
         val_share, test_share: about how many of the strongly labelled recordings go there.
         seed: with its name, decides a recording's split.
         classes: by default all that the labels have, sorted.
@@ -109,12 +109,16 @@ def folder_recordings(
     if not root.exists():
         raise FileNotFoundError(f"there is no label file or folder {root}")
     folder, labels = (root, ".") if root.is_dir() else (root.parent, root.name)
-    if audio is None:
-        audio = "audio" if not root.is_dir() and (folder / "audio").is_dir() else "."
     with gathered(findings) as findings, in_bulk():
         names = folder / names if isinstance(names, str | Path) else names
         reader = LabelReader(findings, label_column, names, ignore, pattern)
-        listings = [listing({"labels": labels, "audio": audio}, folder, None, reader, no_labels)]
+        entry = {"labels": labels, "audio": "." if audio is None else audio}
+        found = listing(entry, folder, None, reader, no_labels)
+        if audio is None and root.is_file() and (folder / "audio").is_dir():
+            names_in_table = {row.filename for row in found.rows}
+            if not any((folder / name).exists() for name in names_in_table):
+                found = found._replace(audio=folder / "audio")
+        listings = [found]
         indexer = _indexer([listings], classes, decode, missing, findings)
         clips = indexer.clips("train", listings)
         try:

@@ -37,7 +37,7 @@ def split_by_recording(
             f"{len(shares) + 1} recordings with events, and there are {len(eventful)}. Add more, "
             "or cut a long one into several files"
         )
-    left, split_of = set(eventful), {}
+    left, split_of = set(eventful), dict[str, str]()
     quiet = lots.keys() - left
     for done, (split, share) in enumerate(shares.items()):
         distance = lots if split == "val" else {name: 1 - lot for name, lot in lots.items()}

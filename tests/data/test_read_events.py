@@ -6,7 +6,7 @@ import pytest
 pd = pytest.importorskip("pandas")
 
 from sed_aug.data import read_durations, read_events
-from sed_aug.data.annotations import jams, reading, text
+from sed_aug.data.annotations import jams, read_names, reading, text
 
 EVENTS = [[0.5, 1.25, "NA"], [2.0, 3.5, "1"], [4.0, 4.5, "None"]]
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
@@ -85,6 +85,25 @@ def test_weak_labels_get_a_row_each(read, row):
     pairs = [("a.wav", "dog"), ("a.wav", "NA"), ("b.wav", "")]
     assert values(table) == [[name, -1, -1, label, "weak"] for name, label in pairs]
     assert values(read("filename\nb 1.wav\n")) == [["b 1.wav", -1, -1, "", "unlabelled"]]
+
+
+def test_further_columns(read):
+    assert read("filename,labels,Remarks\na.wav,dog,loud\n").event_label.tolist() == ["dog"]
+    table = read("site,clip,start,end,class\n4,x.wav,0,1,dog\n4,y.wav,0,1,dog\n")
+    assert table.filename.tolist() == ["x.wav", "y.wav"]
+
+
+def test_a_table_that_was_emptied_is_no_recording(read):
+    with pytest.raises(ValueError, match=r"val\.tsv is empty"):
+        read("\n", "val.tsv")
+
+
+def test_a_name_map_is_its_first_two_columns(tmp_path):
+    (path := tmp_path / "map.csv").write_text("Codes\na,owl,rare\nb,dog,common\n")
+    assert read_names(path) == {"a": "owl", "b": "dog"}
+    path.write_text("a,owl\nb,dog\nc,Gull, seagull\n")
+    with pytest.raises(ValueError, match="line 3: expected a label and its name"):
+        read_names(path)
 
 
 def test_a_list_of_names_may_have_commas_in_them(read):

@@ -67,6 +67,12 @@ def test_classes_that_differ_only_in_case_must_be_listed(root):
     assert labelled_recordings(root, classes=["dog", "Dog"]).classes == ["dog", "Dog"]
 
 
+def test_one_label_in_two_encodings_gets_a_warning(root):
+    write_table(root / "train.tsv", ("a.wav", 0, 1, "caf\xe9"), ("a.wav", 0, 1, "cafe\u0301"))
+    with pytest.warns(UserWarning, match="line 3: .* look alike, but are two classes"):
+        labelled_recordings(root, val=None, test=None)
+
+
 def test_an_event_with_no_length_is_left_out_with_a_warning(root):
     write_table(root / "test.tsv", ("a.wav", 0.5, 0.5, "dog"))
     with pytest.warns(UserWarning, match=r"test\.tsv, line 2: the event has no length"):

@@ -1,8 +1,9 @@
 """Telling from its first lines which kind of table a file is, and where its columns are."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sed_aug.data.annotations.naming import has_audio_suffix
@@ -19,6 +20,7 @@ _NAMES = {
     "event_label": ("event_label", "event_labels", "label", "labels", "class", "species"),
     "confidence": ("confidence",),
 }
+_REMARKS = {"", "note", "notes", "remark", "remarks", "comment", "comments"}
 _HEADER_WORD = re.compile("file|fname|segment|onset|start|begin", re.IGNORECASE)
 _AUDIOSET_ID = re.compile(r"/[mgt]/\w+\W")
 _TWO_TIMES = re.compile(r"\s*\d[\d.,]*[\s;,|]+\d")
@@ -45,7 +47,7 @@ class Layout:
 
 
 def column_name(cell: str) -> str:
-    name = re.sub(r"[\s-]+", "_", cell.lower().strip("\ufeff "))
+    name = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", cell).lower().strip("\ufeff "))
     return re.sub(r"_*\(", "_(", name).replace("file_name", "filename")
 
 
@@ -56,13 +58,14 @@ def layout_of(path: Path, head: Sequence[str], label_column: str | None) -> Layo
         ("raven", lambda names: {"begin_time_(s)", "end_time_(s)"} <= names),
         ("strong", lambda names: _has(names, "onset") and _has(names, "offset")),
         ("durations", lambda names: _only(names - {"duration"}, "filename") and len(names) > 1),
-        ("weak", lambda names: _only(names, "filename", "event_label")),
+        ("weak", lambda names: _only(names - {"duration"}, "filename", "event_label")),
         ("unlabelled", lambda names: _only(names, "filename")),
     ]
     for kind, test in tests:
         for line, separator, header in headers:
-            if test(set(header) - {""}):
-                return _headed(path, kind, line, separator, header, label_column)
+            if test(set(header) - _REMARKS):
+                layout = _headed(path, kind, line, separator, header, label_column)
+                return _with_filenames(layout, head) if kind == "strong" else layout
     return _bare(path, head)
 
 
@@ -117,6 +120,16 @@ def _headed(
     return Layout(kind, separator, line, len(header), header, places)
 
 
+def _with_filenames(layout: Layout, head: Sequence[str]) -> Layout:
+    """Finds recordings under any heading, whose events would otherwise all go to one."""
+    if "filename" not in layout.places:
+        first = next((text for text in head[layout.skip :] if text.strip(SEPARATORS)), "")
+        for at, cell in enumerate(cells_of(first, layout.separator)[: layout.width]):
+            if has_audio_suffix(cell) and at not in layout.places.values():
+                return replace(layout, places=layout.places | {"filename": at})
+    return layout
+
+
 def _bare(path: Path, head: Sequence[str]) -> Layout:
     """A list with no header, whose first event shows the columns."""
     filled = [(line, text) for line, text in enumerate(head, 1) if text.strip(SEPARATORS)]
@@ -141,7 +154,7 @@ def _bare_columns(cells: list[str]) -> tuple[str, ...] | None:
     shape = "".join("n" if is_number(cell) else "t" for cell in cells[:8])
     soft = ("confidence",)
     if re.fullmatch("nn.?|nn..", shape):
-        return _EVENT + soft * (shape[3:] == "n")
+        return _EVENT + soft * (len(shape) == 4)
     if re.fullmatch("t.nn...|ttnn.{1,2}", shape):  # TUT: path, scene, event, source, recording
         return ("filename", "", *_EVENT, "", "")
     if re.fullmatch("tnn.n?", shape):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import mode
 
 from sed_aug.data.annotations.layouts import column_name, headers_in
 from sed_aug.data.annotations.rows import WRONG_ROWS, place
@@ -45,7 +46,7 @@ def read_durations(path: str | Path) -> dict[str, float]:
 
 
 def read_names(names: Names) -> dict[str, str]:
-    """A map from labels to names, or a file whose last two columns are that, as AudioSet's are."""
+    """A map from labels to names, or a file whose first two columns are that, as in AudioSet."""
     if isinstance(names, Mapping):
         return {str(label): label_of(str(name)) for label, name in names.items()}
     path = Path(names)
@@ -54,12 +55,16 @@ def read_names(names: Names) -> dict[str, str]:
         head = [text for text in head_of(file) if text.strip(SEPARATORS)] or [""]
         widths = {each: [len(cells_of(text, each)) for text in head] for each in SEPARATORS[:-1]}
         separator = max(widths, key=lambda each: sum(width > 1 for width in widths[each]))
-        width = max(widths[separator][-1], 2)
+        width, columns = max(mode(widths[separator]), 2), slice(2)
         for line, cells in rows_of(path, file, 0, separator):
-            if len(cells) == 1 and not found:
+            if not found and len(cells) == 1:
                 continue  # a title
-            label, name = (label_of(cell) for cell in ["", *cells][-2:])
-            if len(cells) != width or width > 3:
+            if list(map(column_name, cells[:3])) == ["index", "mid", "display_name"]:
+                columns = slice(1, 3)
+                continue
+            label, name = (label_of(cell) for cell in [*cells, "", ""][columns])
+            # More cells than usual mean a name with the separator in it.
+            if not (label and name) or (len(cells) > width and separator != "\t"):
                 findings.error(WRONG_ROWS, f"{place(path, line)}: expected a label and its name")
             elif found.setdefault(label, name) != name:
                 message = f"{label} already has the name {found[label]!r}"

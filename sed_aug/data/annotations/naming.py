@@ -57,7 +57,7 @@ class Recordings:
 
     def named(self, name: str) -> str:
         """The file that a table means, where it leaves out the suffix as AudioSet does."""
-        name = Path(name).as_posix()
+        name = Path(name).as_posix() if "/" in name else name
         if "\\" in name and not (self.folder / name).exists():  # as Windows spells it
             name = PureWindowsPath(name).as_posix()
         if has_audio_suffix(name) or (self.folder / name).is_file():

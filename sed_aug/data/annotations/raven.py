@@ -66,7 +66,7 @@ def raven_rows(
             row = row._replace(confidence=confidence)
         views.setdefault((selections[at] if selections else line, *row[2:5]), []).append(row)
     times.check_marks(path)
-    rows = []
+    rows: list[Row] = []
     for same in views.values():
         by_label = {row.event_label: row for row in reversed(same) if row.event_label}
         rows += reversed(by_label.values())

@@ -133,11 +133,14 @@ class LabelReader:
             return self._relabelled(rows or [Row(path, 0, recording)], self.names)
         names = self.names
         with opened(path, MAX_TABLE_BYTES) as file:
-            layout = layout_of(path, head_of(file), self.label_column)
+            layout = layout_of(path, head := head_of(file), self.label_column)
             raven = layout.kind == "raven"
             table = rows_of(path, file, layout.skip, layout.separator, raven or not layout.header)
             single = raven or "filename" not in layout.places
             recording = recordings.labelled_by(name) if single else ""
+            blank = path.suffix.lower() in (".csv", ".tsv") and not "".join(head).strip()
+            if blank and not (recordings.folder / recording).exists():
+                raise NoEventTable(f"{path} is empty, and no recording has its name")
             if raven:
                 rows = raven_rows(path, layout, table, recording, self.findings)
             elif layout.kind == "strong":
