@@ -13,10 +13,10 @@ hydra:
     template: |
       Draw training clips before and after a chain, and write them as audio.
 
-        python recipes/preview.py aug=shift+mixup+filtaug
-        python recipes/preview.py aug=specaug features=whisper clips=6 seed=1 audio=true
+        sed-aug preview aug=shift+mixup+filtaug
+        sed-aug preview aug=specaug features=whisper clips=6 seed=1 audio=true
 
-      It takes the words of train_sed.py. The files go to hydra.run.dir.
+      It takes the words of sed-aug train. The files go to hydra.run.dir.
 
       == Groups (group=name) ==
       $APP_CONFIG_GROUPS

@@ -55,9 +55,9 @@ hydra:
     template: |
       Train and score a sound event detector.
 
-        python recipes/train_sed.py aug=mixup+filtaug
-        python recipes/train_sed.py aug=shift+mixup aug.mixup.alpha=0.4 trainer.max_epochs=20
-        python recipes/train_sed.py --multirun aug=none,mixup,mixup+filtaug seed=0,1,2
+        sed-aug train aug=mixup+filtaug
+        sed-aug train aug=shift+mixup aug.mixup.alpha=0.4 trainer.max_epochs=20
+        sed-aug train --multirun aug=none,mixup,mixup+filtaug seed=0,1,2
 
       aug= takes one name, or several joined by + and applied in that order.
 

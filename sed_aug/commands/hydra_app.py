@@ -22,9 +22,9 @@ _USERS_FAULTS = (
 
 def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | None = None) -> None:
     """Runs `task` on each composed config. HYDRA_FULL_ERROR=1 adds a traceback to users' errors."""
-    register_chains()
     typed = sys.argv
     words = without_own_files(for_swept_chains(typed[1:] if argv is None else list(argv)))
+    register_chains(words)
 
     def as_typed(config: DictConfig) -> Any:
         sys.argv = typed  # from which DDP starts its other ranks

@@ -13,8 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from sed_aug.storage import check_version
-
-NEWEST_RESULTS = 1  # the version of metrics.json
+from sed_aug.training.run_folder import RESULTS_VERSION
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def _read(folder: Path) -> Result:
     settings = read_settings((folder / "config.yaml").read_text("utf-8"))
     if not isinstance(scores, dict) or not isinstance(settings, dict):
         raise ValueError("metrics.json and config.yaml must hold names with values")
-    check_version("metrics.json", scores.pop("version", 1), NEWEST_RESULTS)
+    check_version("metrics.json", scores.pop("version", 1), RESULTS_VERSION)
     if not isinstance(seed := settings.pop("seed", None), int):
         raise ValueError("config.yaml has no seed")
     if not all(isinstance(settings.get(name), dict | None) for name in ("aug", "data")):

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from sed_aug.data.corpus import Clip, Corpus, raise_problems
+from sed_aug.data.score_files import read_scores
 from sed_aug.features import AUDIO_SUFFIXES
+from sed_aug.metrics import ClipScores
 
 Place = str | Path
 Folders = Place | Mapping[str, Place]  # one, or one for each split
@@ -18,13 +20,15 @@ Folders = Place | Mapping[str, Place]  # one, or one for each split
 class StoredStream:
     """`folder`/CLIP.npy holds (rows, frames), at any rate, spanning the whole clip.
 
-    CLIP is the clip's id less its audio suffix. `name` is for messages.
+    CLIP is the clip's id less its audio suffix. `name` is for messages. With `classes`, the rows
+    are their probabilities, and CLIP.tsv, a table of frame scores, will also do.
     """
 
-    def __init__(self, folder: Place, name: str, probabilities: bool = False) -> None:
+    def __init__(self, folder: Place, name: str, classes: Sequence[str] | None = None) -> None:
         self.folder = Path(str(folder))
         self.name = name
-        self.probabilities = probabilities
+        self.classes = classes
+        self._tables: dict[Path, ClipScores] = {}  # text cannot be read in parts
 
     def path(self, clip_id: str) -> Path:
         clip = Path(Path(clip_id).name if Path(clip_id).is_absolute() else clip_id)
@@ -58,17 +62,25 @@ class StoredStream:
         """
         stored = self._open(clip_id)
         size = stored.shape[1]
-        edges = (start + np.arange(frames + 1) * frame_seconds) * size / duration
-        first = min(int(edges[0]), size - 1)
-        values = np.asarray(stored[:, first : int(edges[-1]) + 1], np.float64)
-        low, high = (0, 1) if self.probabilities else (-np.inf, np.inf)
+        times = start + np.arange(frames + 1) * frame_seconds
+        edges = times * size / duration
+        if table := self._tables.get(self.path(clip_id)):
+            edges = np.interp(times, table.edges, np.arange(size + 1))
+            edges += (times - times.clip(*table.edges[[0, -1]])) / frame_seconds
+        first = min(max(int(edges[0]), 0), size - 1)
+        values = np.asarray(stored[:, first : max(int(edges[-1]), 0) + 1], np.float64)
+        low, high = (0, 1) if self.classes else (-np.inf, np.inf)
         if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
-            rule = "probabilities from 0 to 1, not logits" if self.probabilities else "finite"
+            rule = "probabilities from 0 to 1, not logits" if self.classes else "finite"
             raise ValueError(f"{self.name}: the values of {self.path(clip_id)} must be {rule}")
         return torch.from_numpy(_means_between(values, edges - first).clip(low, high)).float()
 
     def _open(self, clip_id: str) -> np.ndarray:
         path = self.path(clip_id)
+        if self.classes and not path.exists() and path.with_suffix(".tsv").exists():
+            if path not in self._tables:
+                self._tables[path] = _table(path.with_suffix(".tsv"), self.classes)
+            return self._tables[path].scores
         try:
             stored = np.lib.format.open_memmap(path, mode="r")
         except FileNotFoundError:
@@ -94,7 +106,7 @@ def stored_streams(
             stream = streams[split]["embeddings"] = _embeddings(embeddings, split)
             size = stream.checked_rows(clips, size)
         if pseudo_labels is not None and split == "train":
-            stream = StoredStream(pseudo_labels, "pseudo_labels", probabilities=True)
+            stream = StoredStream(pseudo_labels, "pseudo_labels", corpus.classes)
             streams[split]["pseudo_strong"] = stream
             stream.checked_rows(clips, len(corpus.classes))
     owners: dict[Path, Clip] = {}
@@ -120,8 +132,16 @@ def _embeddings(folders: Folders, split: str) -> StoredStream:
     return StoredStream(folders[split] if isinstance(folders, Mapping) else folders, "embeddings")
 
 
+def _table(path: Path, classes: Sequence[str]) -> ClipScores:
+    tables, names = read_scores({"": path})
+    if missing := [name for name in classes if name not in names]:
+        raise ValueError(f"{path} has no scores for the class {missing[0]!r}")
+    scores, edges = tables[""]
+    return ClipScores(scores[[names.index(name) for name in classes]].astype(np.float32), edges)
+
+
 def _means_between(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Of the steps that the columns of `values` make; the last goes on for ever."""
-    columns = np.minimum(edges.astype(int), values.shape[1] - 1)
+    """Of the steps that the columns of `values` make; the first and the last go on for ever."""
+    columns = edges.astype(int).clip(0, values.shape[1] - 1)
     before = (values.cumsum(1) - values)[:, columns]
     return np.diff(before + values[:, columns] * (edges - columns)) / np.diff(edges)

@@ -91,7 +91,7 @@ def load_audio(
         if first := round(arguments.number("start", start, low=0) * rate):
             if first >= file.frames:
                 raise ValueError(f"start is {start} s, but {path} ends at {file.frames / rate} s")
-            file.seek(first)
+            _move_exactly(file, first)
         needed = file.frames if max_length is None else _needed(max_length, rate, target_rate)
         return _resampled(file, needed, target_rate, channel)[:max_length]
 

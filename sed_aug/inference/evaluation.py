@@ -11,12 +11,12 @@ from sed_aug.data.annotations import FORMATS, read_durations
 from sed_aug.data.annotations.naming import Recordings
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import true_events
+from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.events import Event
 from sed_aug.features.folders import audio_files
 from sed_aug.inference.listings import read_listing
 from sed_aug.inference.outputs import DURATIONS, EVENTS, SCORES
 from sed_aug.inference.pairing import looked_up, paired
-from sed_aug.inference.score_files import read_scores, score_files
 from sed_aug.metrics.corpus import TICKS_PER_SECOND
 from sed_aug.metrics.roc import SECONDS_PER_HOUR
 

@@ -13,8 +13,8 @@ import pandas as pd
 from sed_aug.data.annotations import label_file_name, write_events
 from sed_aug.data.annotations.rows import COLUMNS
 from sed_aug.data.annotations.values import guarded
+from sed_aug.data.score_files import TIME_DIGITS, score_file_names, written
 from sed_aug.inference.predictor import Predictor
-from sed_aug.inference.score_files import TIME_DIGITS, score_file_names, written
 from sed_aug.inference.streams import whole_events
 from sed_aug.metrics import ClipScores
 from sed_aug.storage import replacing

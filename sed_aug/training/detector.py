@@ -14,8 +14,6 @@ from sed_aug.training.loss import Outputs, detection_loss
 from sed_aug.training.schedules import SCHEDULES
 from sed_aug.training.scoring import Scorer
 
-CHECKPOINT_VERSION = stored_model.CHECKPOINT_VERSION
-
 
 class Detector(LightningModule):
     """Trains `network` on the batches of an `SEDDataModule`, and scores it.

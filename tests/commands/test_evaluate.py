@@ -9,7 +9,8 @@ from tests.inference.models import V1, record
 # isort: split
 from sed_aug import metrics
 from sed_aug.commands import evaluate, predict
-from sed_aug.inference import Predictor, score_files
+from sed_aug.data import score_files
+from sed_aug.inference import Predictor
 
 FIGURES = "psds1", "psds2", "event_f1", "segment_f1"
 HEADER = "filename onset offset event_label"

@@ -7,8 +7,8 @@ from tests.inference.models import V1, record, untrained
 # isort: split
 from sed_aug.commands.predict import main
 from sed_aug.data.annotations import read_durations, read_events
+from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.inference import Predictor
-from sed_aug.inference.score_files import read_scores, score_files
 
 EVERYTHING = "--format", "desed", "audacity,raven", "--scores", "--threshold", "0.2"
 

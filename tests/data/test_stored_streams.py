@@ -84,3 +84,12 @@ def test_two_recordings_of_one_name_need_a_folder_each(tmp_path):
         SEDDataModule(Corpus(["x"], splits), embeddings=tmp_path / "train")
     data = SEDDataModule(Corpus(["x"], splits), embeddings={k: tmp_path / k for k in splits})
     assert torch.equal(next(iter(data.val_dataloader()))["embeddings"], torch.ones(1, 4, 8))
+
+
+def test_pseudo_labels_can_be_tables_of_scores_whose_classes_go_by_name(tmp_path):
+    rows = ["onset offset b spare a", "0 0.2 0.1 0 1", "0.2 0.4 0.3 0 0.5", "0.4 0.45 0.9 0 0"]
+    (tmp_path / "x.tsv").write_text("\n".join(rows).replace(" ", "\t"))
+    values = StoredStream(tmp_path, "pseudo_labels", ["a", "b"]).read("x.wav", 0.45, 0.1, 3, 0.2)
+    np.testing.assert_allclose(values[:, [0, 2]], [[0.75, 0], [0.2, 0.9]], atol=1e-6)
+    with pytest.raises(ValueError, match="no scores for the class 'c'"):
+        StoredStream(tmp_path, "pseudo_labels", ["c"]).read("x.wav", 0.45, 0, 1, 0.2)

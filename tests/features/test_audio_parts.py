@@ -45,6 +45,8 @@ def test_parts_and_pieces_are_those_of_the_whole(write_audio, codec):
     path = write_audio(bursts(rate, 7), rate, name, subtype, **options)
     assert_parts_match_the_whole(path)
     assert load_part(path, 10**7, 5).shape == (0,)
+    late = load_audio(path, None, start=5)
+    torch.testing.assert_close(late, load_audio(path, None)[5 * rate :], atol=1e-4, rtol=0)
 
 
 def test_a_vorbis_file_long_enough_to_seek_in(tmp_path):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import torch
 
+from tests.data.files import write_table, write_tone
+
 RECIPE = Path(__file__).parents[2] / "recipes/train_sed.py"
 TINY = ["data.scenes={train:8,val:5,test:5}", "data.duration=1.0", "trainer.max_epochs=2"]
 SEMI_SUPERVISED = [
@@ -20,6 +22,22 @@ SEMI_SUPERVISED = [
     "trainer.max_epochs=2",
     "trainer.accelerator=cpu",
 ]
+
+
+def two_tones(folder):
+    """Writes a task that takes seconds to learn, and returns the words that train on it.
+
+    The first of the five validation clips has the wrong label, so no model scores 1 there.
+    """
+    rows = []
+    for clip in range(15):
+        label, hertz = [("low", 500), ("high", 2500)][clip % 2]
+        seconds, margin = 0.6 + clip * 7 % 12 / 20, 0.3 + clip * 7 % 12 / 30
+        write_tone(folder / f"audio/{clip}.wav", seconds, 22050, hertz, margin=margin)
+        rows.append((f"{clip}.wav", margin, margin + seconds, "high" if clip == 8 else label))
+    for split, part in {"train": rows[:8], "val": rows[8:13], "test": rows[13:]}.items():
+        write_table(folder / f"{split}.tsv", *part)
+    return "data=tables", "data.root=.", "data.batch_size=4"
 
 
 def start(folder, *arguments, launcher=(), **variables):

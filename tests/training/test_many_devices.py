@@ -6,7 +6,16 @@ import pytest
 
 pytest.importorskip("hydra")
 
-from tests.training.running import SEMI_SUPERVISED, TINY, checkpoint, finish, results, run, start
+from tests.training.running import (
+    SEMI_SUPERVISED,
+    TINY,
+    checkpoint,
+    finish,
+    results,
+    run,
+    start,
+    two_tones,
+)
 
 TWO_RANKS = "trainer.devices=2", "trainer.accelerator=cpu"
 # Writes down the clips of each training batch, for the recipe's own process to import.
@@ -34,10 +43,9 @@ def free_port():
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
 def test_two_ranks_share_one_folder_and_score_as_one_does(tmp_path, train, strategy):
-    # Odd counts, for which Lightning repeats a clip; long enough to have scores that could differ.
-    options = *TINY, "data.scenes={train:16,val:13,test:9}", "data.features_on=device"
-    ranks = *TWO_RANKS, f"trainer.strategy={strategy}", "data.batch_size=4"
-    output = run(tmp_path, "aug=shift+mixup", *options, *ranks, "trainer.max_epochs=15")
+    options = *two_tones(tmp_path), "data.features_on=device", "data.batch_size=2"
+    ranks = *TWO_RANKS, f"trainer.strategy={strategy}", "trainer.check_val_every_n_epoch=6"
+    output = run(tmp_path, "aug=shift", *options, *ranks, "trainer.max_epochs=12", "optim.lr=0.01")
     [folder] = tmp_path.glob("outputs/*/*")
     assert "train/loss" in (folder / "logs/metrics.csv").read_text()
     assert (folder / "psd_roc.png").exists()
@@ -45,7 +53,7 @@ def test_two_ranks_share_one_folder_and_score_as_one_does(tmp_path, train, strat
 
     train(*options, f"checkpoint={folder}", "trainer.max_epochs=0", "hydra.run.dir=alone")
     together, alone = results(folder), results(tmp_path / "alone")
-    assert 0 < together["validation"]["psds2"] < 1
+    assert 0 < together["validation"]["segment_f1"] < 1
     assert alone.pop("validation") == pytest.approx(together.pop("validation"), abs=1e-6)
     assert alone.pop("clips") == together.pop("clips")
     assert alone == pytest.approx(together, abs=1e-6)

@@ -8,25 +8,13 @@ pytest.importorskip("hydra")
 
 from sed_aug.configured import config_names
 from tests.data.files import write_table, write_tone
-from tests.training.running import SEMI_SUPERVISED, TINY, checkpoint, results, run
+from tests.training.running import SEMI_SUPERVISED, TINY, checkpoint, results, run, two_tones
 
 METRICS = ["psds1", "psds2", "event_f1", "segment_f1"]
 
 
 def test_a_run_learns_and_fills_its_folder(tmp_path):
-    rows = []
-    for clip in range(12):
-        label, hertz = [("low", 500), ("high", 2500)][clip % 2]
-        seconds, margin = 0.6 + clip / 20, 0.3 + clip / 30
-        write_tone(tmp_path / f"audio/{clip}.wav", seconds, 22050, hertz, margin=margin)
-        rows.append((f"{clip}.wav", margin, margin + seconds, label))
-    for split, part in {
-        "train": rows[::3] + rows[2::3],
-        "val": rows[1:5:3],
-        "test": rows[7::3],
-    }.items():
-        write_table(tmp_path / f"{split}.tsv", *part)
-    options = "data=tables", "data.root=.", "data.batch_size=4", "trainer.max_epochs=25"
+    options = *two_tones(tmp_path), "trainer.max_epochs=25"
     output = run(tmp_path, "aug=mixup+filtaug", *options, "hydra.run.dir=run")
 
     scores = results(tmp_path / "run")
@@ -78,12 +66,12 @@ def test_every_chain_file_trains_with_the_front_end_between_its_steps(tmp_path):
 
 
 def test_embeddings_and_pseudo_labels_alone_can_teach_the_model(tmp_path, train):
-    """Silent, unlabelled clips: only the stored streams say where the events are."""
+    """Unlabelled clips of one steady tone: only the stored streams say where the events are."""
     rng, rows = np.random.default_rng(0), []
     for folder in "embeddings", "pseudo":
         (tmp_path / folder).mkdir()
     for clip in range(16):
-        write_tone(tmp_path / f"{'raw' if clip < 12 else 'audio'}/{clip}.wav", 2.0, amplitude=0)
+        write_tone(tmp_path / f"{'raw' if clip < 12 else 'audio'}/{clip}.wav", 2.0)
         onset = rng.integers(0, 10)
         active = ((np.arange(20) >= onset) & (np.arange(20) < onset + 9))[None].astype(float)
         np.save(tmp_path / f"pseudo/{clip}.npy", active)
@@ -94,7 +82,7 @@ def test_embeddings_and_pseudo_labels_alone_can_teach_the_model(tmp_path, train)
         *("data=tables", "data.root=.", "data.train=[{audio:raw}]", "data.classes=[event]"),
         *("data.val=held_out.tsv", "data.test=held_out.tsv", "data.cache_dir=cache"),
         *("data.embeddings=embeddings", "data.pseudo_labels=pseudo", "data.batch_size=4"),
-        *("aug=shift", "trainer.max_epochs=12", "hydra.run.dir=run"),
+        *("aug=shift", "trainer.max_epochs=25", "hydra.run.dir=run"),
     )
     assert results(tmp_path / "run")["event_f1"] == 1
 
@@ -125,13 +113,13 @@ def test_the_desed_experiment_reads_the_baselines_folders(tmp_path, train):
 
 
 def test_another_microphone_is_scored_beside_the_test_clips(tmp_path, train):
-    options = *TINY, "data.scenes={train:16,val:5,test:9}", "data.batch_size=4"
-    train(*options, "trainer.max_epochs=10", "microphone=[[1000,0]]", "hydra.run.dir=flat")
+    options = two_tones(tmp_path)
+    train(*options, "trainer.max_epochs=20", "microphone=[[1000,0]]", "hydra.run.dir=flat")
     again = "checkpoint=flat", "trainer.max_epochs=0", "hydra.run.dir=dull"
-    train(*options, "microphone=[[200,0],[1000,-60]]", *again)
+    train(*options, "microphone=[[600,0],[2000,-200]]", *again)
     flat, dull = results(tmp_path / "flat"), results(tmp_path / "dull")
     assert flat["microphone"] == pytest.approx({name: flat[name] for name in METRICS}, abs=1e-3)
-    assert dull["psds2"] == flat["psds2"] > dull["microphone"]["psds2"]
+    assert dull["segment_f1"] == flat["segment_f1"] > dull["microphone"]["segment_f1"]
 
 
 def test_help_lists_the_names(tmp_path):
