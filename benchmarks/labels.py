@@ -2,7 +2,8 @@
 
 Ours reads and checks every row, finds the classes, and makes a `Clip` with its `Event`s for each
 recording. Opening the audio is timed apart, since it depends on the disk and not on the table.
-The peer only parses the table and lists each recording's rows. Memory includes Python and torch.
+The peer only parses the table and finds each recording's row numbers: it checks nothing and makes
+no events. Memory includes Python and torch. The rows are shuffled, which is the slower case.
 """
 
 import tempfile
@@ -47,8 +48,7 @@ def read(path: Path) -> None:
 
 def with_pandas(path: Path) -> None:
     groups = pd.read_csv(path, sep="\t", keep_default_na=False).groupby("filename", sort=False)
-    clips = {name: rows.values.tolist() for name, rows in groups}
-    assert len(clips) == CLIPS
+    assert len(groups.indices) == CLIPS
 
 
 def run() -> dict[str, dict[str, float]]:

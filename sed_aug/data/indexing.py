@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,6 +20,8 @@ from sed_aug.events import Event
 
 _ROUNDED_END = 0.05  # seconds by which labels may overshoot without anyone having erred
 _LABELS_EXPLAINED = 100  # finding the nearest class is slow
+_EVENT = slice(3, 6)  # of a Row
+_event = partial(tuple.__new__, Event)  # as for `new_row`
 
 
 @dataclass
@@ -112,7 +115,9 @@ class Indexer:
             return Clip(name, file, (), first.supervision, tags)
         end = file.duration
         kept = [row for row in labelled if row.onset < row.offset <= end or self._fits(row, end)]
-        events = tuple([Event(row.onset, min(row.offset, end), row.event_label) for row in kept])
+        events = tuple(
+            [_event(r[_EVENT] if r.offset <= end else (r.onset, end, r.event_label)) for r in kept]
+        )
         if all(row.confidence is None for row in kept):
             return Clip(name, file, events)
         soft = tuple(1.0 if row.confidence is None else row.confidence for row in kept)

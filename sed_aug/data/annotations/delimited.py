@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from sed_aug.data.annotations.layouts import Layout, column_name
-from sed_aug.data.annotations.rows import WRONG_ROWS, Row, place
+from sed_aug.data.annotations.rows import WRONG_ROWS, Row, new_row, place
 from sed_aug.data.annotations.text import Cells
 from sed_aug.data.annotations.values import NO_VALUE, Times, label_of, number, unguarded
 from sed_aug.data.findings import Findings
@@ -33,7 +33,7 @@ def strong_rows(
             if not label:
                 raise ValueError("the event_label is empty")
             soft = None if at_confidence is None else confidences.read(full[at_confidence], line)
-            rows.append(Row(path, line, name, start, end, label, soft))
+            rows.append(new_row((path, line, name, start, end, label, soft, "strong")))
         except ValueError as error:
             if cells[0] != _FREQUENCY_ROW and not is_header(cells, layout):
                 findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")

@@ -4,6 +4,7 @@ import gc
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,6 +33,10 @@ class Row(NamedTuple):
     @property
     def place(self) -> str:
         return place(self.path, self.line)
+
+
+# From all the fields at once: three times as fast as the constructor, which is written in Python.
+new_row = partial(tuple.__new__, Row)
 
 
 class NoEventTable(ValueError):

@@ -35,8 +35,6 @@ class Times:
         self._known: dict[str, float] = {}  # a large table repeats its times, which share memory
 
     def seconds(self, name: str, text: str, line: int) -> float:
-        if (seconds := self._known.get(text)) is not None:
-            return seconds
         if "," in text:
             seconds, mark = number(text), "." if text.rfind(".") > text.rfind(",") else ","
         else:
@@ -53,7 +51,8 @@ class Times:
         return seconds
 
     def span(self, onset: str, offset: str, line: int) -> tuple[float, float]:
-        start, end = self.seconds("onset", onset, line), self.seconds("offset", offset, line)
+        start = self._known.get(onset) or self.seconds("onset", onset, line)
+        end = self._known.get(offset) or self.seconds("offset", offset, line)
         if end < start:
             raise ValueError(f"the offset {offset} is before its onset {onset}")
         return start, end
