@@ -20,7 +20,6 @@ from sed_aug.events import Event
 
 _ROUNDED_END = 0.05  # seconds by which labels may overshoot without anyone having erred
 _LABELS_EXPLAINED = 100  # finding the nearest class is slow
-_EVENT = slice(3, 6)  # of a Row
 _event = partial(tuple.__new__, Event)  # as for `new_row`
 
 
@@ -116,7 +115,7 @@ class Indexer:
         end = file.duration
         kept = [row for row in labelled if row.onset < row.offset <= end or self._fits(row, end)]
         events = tuple(
-            [_event(r[_EVENT] if r.offset <= end else (r.onset, end, r.event_label)) for r in kept]
+            [_event(r[3:6] if r.offset <= end else (r.onset, end, r.event_label)) for r in kept]
         )
         if all(row.confidence is None for row in kept):
             return Clip(name, file, events)
