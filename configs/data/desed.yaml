@@ -1,6 +1,6 @@
 # DESED in the folders of the DCASE 2023 task 4 baseline, before it resamples them.
-_target_: sed_aug.data.labelled_recordings
-root: ???
+defaults: [tables, _self_]
+
 train:
   - labels: dcase_synth/metadata/train/synthetic21_train/soundscapes.tsv
     audio: dcase_synth/audio/train/synthetic21_train/soundscapes

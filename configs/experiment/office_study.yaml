@@ -8,5 +8,6 @@ defaults:
 microphone: [[100, -20], [300, -6], [1000, 0], [3000, 8], [5000, -3], [8000, -15]]
 
 trainer:
+  max_epochs: 130
   precision: bf16-mixed
   check_val_every_n_epoch: 5

@@ -4,6 +4,7 @@ import hashlib
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,7 +50,7 @@ class FeatureCache:
             return arrays["features"], self.scale or Scale(arrays["slope"], arrays["offset"])
         except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
             features, scale = compute(clip)
-        own = {} if self.scale else {"slope": scale.slope, "offset": scale.offset}
+        own: dict[str, Any] = {} if self.scale else {"slope": scale.slope, "offset": scale.offset}
         with replacing(path) as partial, partial.open("wb") as new_entry:
             np.savez(new_entry, features=features.numpy(), **own)
         return features, scale

@@ -157,7 +157,7 @@ class SEDDataModule(LightningDataModule):
     def state_dict(self) -> dict[str, Any]:
         if self.sampler is None or self.trainer is None:
             return {}
-        next_epoch = self.trainer.fit_loop.epoch_progress.current.started
+        next_epoch = self.trainer.fit_loop.epoch_progress.current.ready
         return {"version": STATE_VERSION, "seed": self.sampler.current_seed(), "epoch": next_epoch}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:

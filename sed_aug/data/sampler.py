@@ -57,7 +57,7 @@ class ClipSampler(DistributedSampler[int]):
         if arguments.flag("balance_classes", balance_classes):
             self._weights = np.zeros(len(clips))
             for pool, _ in self._pools.values():
-                self._weights[pool] = _rarities([clips[number] for number in pool])
+                self._weights[pool] = _rarities([clips[number] for number in pool.tolist()])
         self._counts(ranks=1)
 
     def __len__(self) -> int:

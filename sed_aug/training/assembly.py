@@ -29,19 +29,18 @@ class Assembly:
     """Building one checks these settings and all the data. Weights are drawn from `seed`.
 
     `whole_chain` is `chain` with the front end in its place, if training batches are waveforms.
+    `corpus` is the config's, for a caller that has loaded it already.
     """
 
-    def __init__(self, config: DictConfig) -> None:
-        self.settings = settings = cast(
-            dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        )
+    def __init__(self, config: DictConfig, corpus: Corpus | None = None) -> None:
+        self.settings = settings = resolved(config)
         self.seed = arguments.integer("seed", settings["seed"], 0, 2**32 - 1)
         torch.manual_seed(self.seed)
         self.chain = _chain(settings)
         on_waveform, on_features = around_front_end(self.chain)
         self.on_waveforms = bool(len(on_waveform.augmentations))
         self.front_end = _built(settings["features"], "features")
-        corpus = _built(corpus_settings(settings["data"]), "data")
+        corpus = corpus or _built(corpus_settings(settings["data"]), "data")
         if (kept := settings["data"].get("keep_labels")) is not None:
             if not isinstance(kept, Mapping):
                 raise TypeError(f"data.keep_labels must be {{strong: N, weak: N}}, got {kept!r}")
@@ -68,6 +67,10 @@ class Assembly:
             seed=self.seed,
             **loader | changes,
         )
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
 
 def corpus_settings(data: Mapping[Any, Any]) -> dict[str, Any]:

@@ -38,7 +38,11 @@ def trainer_for(settings: dict[str, Any], folder: Path, callbacks: list[Callback
     callbacks = [*callbacks, KeepEarlierLog(logger), LeaveProcessGroup()]
     if settings.get("enable_progress_bar", True):
         callbacks.append(EpochProgressBar())
-    defaults = {"default_root_dir": folder, "logger": logger, "plugins": [WholeCheckpoints()]}
+    defaults: dict[str, Any] = {
+        "default_root_dir": folder,
+        "logger": logger,
+        "plugins": [WholeCheckpoints()],
+    }
     trainer = Trainer(**defaults | settings, callbacks=callbacks)
     if is_sweep() and isinstance(trainer.strategy.launcher, _SubprocessScriptLauncher):
         raise ValueError(
