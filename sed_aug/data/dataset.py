@@ -1,5 +1,6 @@
 """Clips as tensors."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ from sed_aug.scale import Scale
 class Example(NamedTuple):
     clip_id: str
     signal: Tensor  # features (F, T) or a waveform (N,), without padding
-    scale: Scale | None  # of features
     strong: Tensor
     weak: Tensor
+    scale: Scale | None  # of features
     stored: dict[str, Tensor]  # embeddings and pseudo-labels, at the rate of `strong`
     group: int | None
 
@@ -60,13 +61,16 @@ class ClipDataset(Dataset[Example]):
         strong = self.labeller.strong(clip.events, frames, clip.confidences)
         weak = self.labeller.weak(clip.events, clip.confidences, clip.tags)
         whole, start = origin(clip)
+        if whole is not clip:  # a centred front end has a frame past the end of the window
+            inside = math.ceil(clip.audio.duration / self.labeller.frame_seconds - 1e-6)
+            strong[:, inside:] = strong[:, inside - 1 : inside]
         grid = strong.shape[-1], self.labeller.frame_seconds
         stored = {
             name: stream.read(whole.id, whole.audio.duration, start, *grid)
             for name, stream in self.stored.items()
         }
         group = SUPERVISIONS.index(clip.supervision) if self.has_groups else None
-        return Example(clip.id, signal, scale, strong, weak, stored, group)
+        return Example(clip.id, signal, strong, weak, scale, stored, group)
 
     def _features(self, clip: Clip) -> Features:
         samples = clip.audio.load(self.front_end.sample_rate)

@@ -45,12 +45,17 @@ class Labeller:
         With `confidences`, the highest of the events there.
         """
         frames = -(-feature_frames // self.pool)
-        labels = torch.zeros(len(self.rows), frames)
-        if confidences is not None:
-            for confidence, event in sorted(zip(confidences, events, strict=True)):
-                span = self._span(event, frames)
-                labels[self.rows[event.label], span.start : span.stop] = confidence
+        labels = self._active(events, frames)
+        if confidences is None:
             return labels
+        soft = torch.zeros_like(labels)
+        for confidence, event in sorted(zip(confidences, events, strict=True)):
+            span = self._span(event, frames)
+            soft[self.rows[event.label], span.start : span.stop] = confidence
+        return labels * soft
+
+    def _active(self, events: Sequence[Event], frames: int) -> Tensor:
+        labels = torch.zeros(len(self.rows), frames)
         events = sorted(merge_overlaps(events), key=lambda event: (event.label, event.onset))
         spans = [self._span(event, frames) for event in events]
         if self.keep_gaps:

@@ -45,6 +45,13 @@ class StoredStream:
                 problems.append(str(error))
                 continue
             rows = rows or shape[0]
+            if (table := self._tables.get(self.path(clip.id))) is not None:
+                (first, last), slack = table.edges[[0, -1]], 2 * np.diff(table.edges).max()
+                if max(first, abs(last - clip.audio.duration)) > slack:
+                    problems.append(
+                        f"{self.name}: the scores of {clip.id} span {first:g} to {last:g} s, "
+                        f"but it lasts {clip.audio.duration:g} s"
+                    )
             if shape[0] != rows:
                 problems.append(
                     f"{self.name}: {self.path(clip.id)} must have shape ({rows}, frames), "

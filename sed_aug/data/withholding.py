@@ -17,7 +17,7 @@ def with_fewer_labels(corpus: Corpus, strong: int, weak: int = 0) -> Corpus:
     if kept > len(labelled):
         raise ValueError(
             f"cannot keep {strong} strong and {weak} weak labels, since only {len(labelled)} "
-            "training clips have strong ones"
+            "training clips have strong ones. In the recipe, data.keep_labels=null keeps them all"
         )
     for place, number in enumerate(np.random.default_rng(0).permutation(labelled)[strong:]):
         clip = clips[number]

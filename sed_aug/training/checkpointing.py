@@ -1,10 +1,11 @@
 """Keeping the best model, and the last one to resume from."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
@@ -12,7 +13,21 @@ from torch import Tensor
 from sed_aug.storage import replacing
 
 
-class BestCheckpoint(ModelCheckpoint):
+class _InMovableFolder(ModelCheckpoint):
+    """Lightning would forget the best score of a run whose folder has been moved or copied."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        def here(path: str) -> str:
+            return path and os.path.join(str(self.dirpath), os.path.basename(path))
+
+        paths = {key: here(state_dict[key]) for key in ("best_model_path", "kth_best_model_path")}
+        models = {here(path): score for path, score in state_dict["best_k_models"].items()}
+        super().load_state_dict(
+            state_dict | paths | {"dirpath": self.dirpath, "best_k_models": models}
+        )
+
+
+class BestCheckpoint(_InMovableFolder):
     """Keeps `best.ckpt`: the highest `monitor` and, of equal ones, the latest.
 
     Scores tie at 0 or 1 on small validation sets, where the first would be an untrained model.
@@ -27,11 +42,16 @@ class BestCheckpoint(ModelCheckpoint):
         return super().check_monitor_top_k(trainer, current) or ties
 
 
-class LastCheckpoint(ModelCheckpoint):
-    """Keeps `last.ckpt`, from the end of every epoch."""
+class LastCheckpoint(_InMovableFolder):
+    """Keeps `last.ckpt`, from the end of every whole epoch."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder, "last", save_on_train_epoch_end=True, enable_version_counter=False)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # Lightning ends an epoch early for max_time or max_steps, and would resume with the next.
+        if trainer.fit_loop.epoch_loop.batch_idx + 1 >= trainer.num_training_batches:
+            super().on_train_epoch_end(trainer, pl_module)
 
 
 class WholeCheckpoints(TorchCheckpointIO):

@@ -36,16 +36,21 @@ def _start_from(stored: StoredModel, parts: Assembly) -> None:
             f"{stored.path} has the classes {stored.classes}, "
             f"but the data has {list(parts.data.classes)}"
         )
-    if stored.settings["features"] != parts.settings["features"]:
-        log.warning(
-            "%s was trained on other features: %s", stored.path, stored.settings["features"]
-        )
+    if (features := stored.settings["features"]) != parts.settings["features"]:
+        message = f"{stored.path} was trained on other features: {features}"
+        if parts.settings["trainer"]["max_epochs"] == 0:
+            raise ValueError(message)
+        log.warning(message)
+    model, wanted = stored.settings["model"], parts.settings["model"]
+    another_model = ValueError(f"{stored.path} holds another model: {model}")
+    if any(
+        wanted.get(key, value) != value and "dropout" not in key for key, value in model.items()
+    ):
+        raise another_model
     try:
         parts.network.load_state_dict(stored.weights)
     except RuntimeError as error:
-        raise ValueError(
-            f"{stored.path} holds another model: {stored.settings['model']}"
-        ) from error
+        raise another_model from error
 
 
 def _refuse_idle_clips(parts: Assembly) -> None:

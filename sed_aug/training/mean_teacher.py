@@ -52,6 +52,13 @@ class MeanTeacher(Detector):
         if arguments.choice("teacher.scored", scored, ("teacher", "student")) == "teacher":
             self.scored_weights = "teacher"
 
+    def on_fit_start(self) -> None:
+        if self.trainer.precision in ("16-true", "bf16-true"):
+            raise ValueError(
+                f"in {self.trainer.precision}, the teacher's small steps would be rounded away: "
+                "use a mixed precision"
+            )
+
     def loss(self, student: Outputs, batch: dict[str, Any]) -> Tensor:
         with torch.no_grad():
             view = batch | {"features": batch.get("teacher_features", batch["features"])}

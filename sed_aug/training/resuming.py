@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import CSVLogger
 
 
@@ -25,6 +26,16 @@ class SeedEachBatch(Callback):
         moment = trainer.global_rank, trainer.current_epoch, batch_idx
         [seed] = np.random.SeedSequence(self.seed, spawn_key=moment).generate_state(1)
         torch.manual_seed(int(seed))
+
+
+class TimeOfThisJob(Timer):
+    """Stops at the end of an epoch, and does not count the time of the jobs before this one."""
+
+    def __init__(self, duration: Any) -> None:
+        super().__init__(duration, "epoch", verbose=False)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        pass
 
 
 class KeepEarlierLog(Callback):

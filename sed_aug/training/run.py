@@ -1,6 +1,7 @@
 """One training run, from a composed config to its folder of results."""
 
 import logging
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint
 from sed_aug.training.engine import trainer_for, without_needless_warnings
 from sed_aug.training.learner import learner
 from sed_aug.training.result_pictures import ResultPictures
-from sed_aug.training.resuming import SeedEachBatch
+from sed_aug.training.resuming import SeedEachBatch, TimeOfThisJob
 from sed_aug.training.run_folder import RunFolder
 
 METRIC_TITLES = {
@@ -46,8 +47,13 @@ class Run:
         parts = Assembly(config)
         seed_everything(parts.seed, workers=True, verbose=False)
         self.settings, self.data = parts.settings, parts.data
+        if missing := [split for split in SPLITS if split not in self.data.corpus.splits]:
+            raise ValueError(
+                f"the data has no {missing[0]} split, and training needs all three: see the "
+                "tables, shares or scenes under data"
+            )
         self.sizes = {split: len(self.data.clips(split)) for split in SPLITS}
-        self.resumed = self.folder.checkpoint_to_resume(self.settings, resume)
+        self.resumed = self.folder.checkpoint_to_resume(self.settings, self.data.classes, resume)
         self.other_microphone = _other_microphone(parts)
         self.detector, augment = learner(parts)
         path = self.folder.path
@@ -55,6 +61,8 @@ class Run:
         callbacks = [SeedEachBatch(parts.seed), augment, self.best, LastCheckpoint(path)]
         if (every := self.settings.get("preview")) is not None:
             callbacks.append(PreviewCallback(every_n_epochs=every, folder=str(path / "previews")))
+        if resume and (duration := self.settings["trainer"].get("max_time")) is not None:
+            callbacks.append(TimeOfThisJob(duration))  # which Lightning takes in place of its own
         self.trainer = trainer_for(
             self.settings["trainer"], path, [*callbacks, ResultPictures(path)]
         )
@@ -70,7 +78,7 @@ class Run:
                 log.info("Resuming from %s", self.resumed)
             self.folder.begin(self.settings, resumes=self.resumed is not None)
         with without_needless_warnings():
-            trainer.fit(self.detector, self.data, ckpt_path=self.resumed, weights_only=True)
+            self._fit()
             trainer.logger = None  # which under ddp_spawn would start its file again
             best = self.best.best_model_path or None
             scores = {"validation": self._scores(trainer.validate, self.data, best)}
@@ -82,6 +90,15 @@ class Run:
             table = _table({"validation": scores["validation"], "test": test, **scores})
             log.info("Results are in %s\n%s", self.folder.path, table)
         return scores["validation"][self.monitor]
+
+    def _fit(self) -> None:
+        try:
+            self.trainer.fit(self.detector, self.data, ckpt_path=self.resumed, weights_only=True)
+        except SystemExit as stop:  # how Lightning answers SIGTERM, with status 0, and Ctrl-C
+            log.warning(
+                "Stopped. To go on, add resume=true and name the folder %s", self.folder.path
+            )
+            raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
 
     def _scores(self, loop: Any, data: SEDDataModule, checkpoint: str | None) -> dict[str, float]:
         [logged] = loop(self.detector, data, checkpoint, verbose=False, weights_only=True)

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -93,3 +95,10 @@ def test_pseudo_labels_can_be_tables_of_scores_whose_classes_go_by_name(tmp_path
     np.testing.assert_allclose(values[:, [0, 2]], [[0.75, 0], [0.2, 0.9]], atol=1e-6)
     with pytest.raises(ValueError, match="no scores for the class 'c'"):
         StoredStream(tmp_path, "pseudo_labels", ["c"]).read("x.wav", 0.45, 0, 1, 0.2)
+
+
+def test_a_table_of_scores_must_span_its_clip(tmp_path):
+    (tmp_path / "x.tsv").write_text("onset\toffset\ta\n0\t0.5\t0\n0.5\t1\t0.9\n")
+    corpus = Corpus(["a"], {"train": [Clip("x.wav", SimpleNamespace(duration=10.0), ())]})
+    with pytest.raises(ValueError, match="span 0 to 1 s, but it lasts 10 s"):
+        SEDDataModule(corpus, pseudo_labels=tmp_path)

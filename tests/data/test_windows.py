@@ -101,3 +101,17 @@ def test_a_microphone_changes_levels_and_no_time(tmp_path, hertz, db):
     torch.testing.assert_close(
         other.audio.load(16000)[4000:12000], expected[4000:12000], atol=1e-3, rtol=0
     )
+
+
+def test_soft_labels_keep_a_gap_too():
+    events = [Event(0, 0.049, "a"), Event(0.051, 0.1, "a")]
+    labeller = Labeller(["a"], 1, 0.01, keep_gaps=True)
+    assert labeller.strong(events, 10, (1, 0.5))[0].tolist() == [1] * 5 + [0] + [0.5] * 4
+
+
+@pytest.mark.parametrize("preset", ["desed", "whisper", "ast"])
+def test_an_event_that_runs_through_a_window_fills_it(tmp_path, preset):
+    write_tone(tmp_path / "a.wav", 2.7)
+    clip = Clip("a.wav", AudioFile.checked(tmp_path / "a.wav"), (Event(0, 2.7, "tone"),))
+    data = SEDDataModule(Corpus(["tone"], {"val": [clip]}), LogMel.preset(preset), window_seconds=1)
+    assert data.dataset("val")[0].strong.all()

@@ -138,6 +138,8 @@ def test_help_lists_the_names(tmp_path):
         ([*TINY, "+trainer.limit_train_batches=0.1"], "limit_train_batches"),
         ([*SEMI_SUPERVISED, "teacher=null"], "nothing would be learnt from the 8 unlabelled"),
         ([*SEMI_SUPERVISED, "teacher.decay=2"], "teacher.decay must be at most 1"),
+        ([*SEMI_SUPERVISED, "trainer.precision=bf16-true"], "rounded away"),
+        ([*TINY, "data.scenes.test=0"], "no test split"),
         ([*TINY, "checkpoint=nowhere"], "no checkpoint nowhere"),
         ([*TINY, "microphone=phone"], "list of [hertz, decibels]"),
         (["experiment=office"], "data.root has no value"),

@@ -1,10 +1,21 @@
+import signal
+
 import pytest
 import torch
 
 pytest.importorskip("hydra")
 
 from sed_aug.training.detector import Detector
-from tests.training.running import SEMI_SUPERVISED, TINY, checkpoint, finish, results, start
+from sed_aug.training.scoring import Scorer
+from tests.training.running import (
+    SEMI_SUPERVISED,
+    TINY,
+    checkpoint,
+    finish,
+    results,
+    start,
+    two_tones,
+)
 
 # Dies in the middle of the third epoch, with no chance to clean up, while a file `kill` exists.
 MORTAL = """
@@ -87,3 +98,59 @@ def test_a_finished_run_is_only_scored_again_and_takes_no_other_settings(tmp_pat
     assert_same_runs(tmp_path / "twice", tmp_path / "once")
     with pytest.raises(SystemExit, match=r"add hydra.run.dir=FOLDER"):
         train(*options)
+
+
+def test_jobs_with_a_time_limit_add_up_to_one_run_in_a_folder_that_moves(tmp_path, train):
+    options = *TINY, "aug=shift", "data.batch_size=3", "trainer.max_epochs=3", "resume=true"
+    train(*options, "hydra.run.dir=whole")
+    for job in range(3):
+        train(*options, "+trainer.max_time={microseconds:1}", f"hydra.run.dir=job{job}")
+        assert checkpoint(tmp_path / f"job{job}", "last")["epoch"] == job
+        (tmp_path / f"job{job}").rename(tmp_path / f"job{job + 1}")
+    train(*options, "hydra.run.dir=job3")
+    assert_same_runs(tmp_path / "job3", tmp_path / "whole")
+
+
+def test_a_moved_run_keeps_its_best_model(tmp_path, train, monkeypatch):
+    def scored(scorer, clips):
+        return dict.fromkeys(real(scorer, clips), next(scores, 0.0))
+
+    real, scores = Scorer.finish, iter([0.9])
+    monkeypatch.setattr(Scorer, "finish", scored)
+    train(*TINY, "hydra.run.dir=here")
+    (tmp_path / "here").rename(tmp_path / "there")
+    train(*TINY, "trainer.max_epochs=3", "resume=true", "hydra.run.dir=there")
+    assert checkpoint(tmp_path / "there")["epoch"] == 0
+
+
+def test_an_epoch_that_was_cut_short_is_not_taken_for_a_whole_one(tmp_path, train):
+    train(*TINY, "data.batch_size=3", "+trainer.max_steps=4", "hydra.run.dir=.")
+    assert checkpoint(tmp_path, "last")["global_step"] == 3
+
+
+def test_sigterm_is_no_success(train, monkeypatch):
+    monkeypatch.setattr(Detector, "on_train_batch_start", lambda *_: signal.raise_signal(15))
+    with pytest.raises(SystemExit, match="143"):
+        train(*TINY)
+
+
+def test_no_model_is_lost_or_misread(tmp_path, train):
+    options = *two_tones(tmp_path), "trainer.max_epochs=1", "hydra.run.dir=run"
+    train(*options)
+    scoring = "checkpoint=run", "trainer.max_epochs=0"
+    for words, message in [
+        (scoring, "would replace run"),
+        ([*scoring, "hydra.run.dir=b", "model.time_pools=[1,1,1,1]"], "another model"),
+        ([*scoring, "hydra.run.dir=b", "features.f_min=100"], "other features"),
+        (["resume=true", "+trainer.limit_train_batches=1"], "limit_train_batches was None"),
+    ]:
+        with pytest.raises(SystemExit, match=message):
+            train(*options, *words)
+    for table in tmp_path.glob("*.tsv"):
+        table.write_text(table.read_text().replace("high", "top"))
+    with pytest.raises(SystemExit, match="the classes were"):
+        train(*options, "resume=true")
+    (tmp_path / "run/last.ckpt").unlink()
+    with pytest.raises(SystemExit, match=r"no last\.ckpt"):
+        train(*options, "resume=true")
+    assert checkpoint(tmp_path / "run")["sed_aug"]["classes"] == ["high", "low"]
