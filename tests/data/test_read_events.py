@@ -40,6 +40,8 @@ SAVED = {
     "spaced": lambda s: s.replace("\t", " \t ").replace("Time (s)", "TIME(S)"),
     "empty rows": lambda s: "\t\t\n" + s.replace("\n", "\t\t\n\n\t\t\t\n"),
     "title": lambda s: 'Site 4, "north\t\t\n\n' + s,
+    "title like a header": lambda s: "Start and end of each call\n" + s,
+    "title like a weak header": lambda s: "File labels\n" + s.replace("\t", ","),
     "title and commas": lambda s: "2024 survey,,\n" + s.replace("\t", ","),
 }
 
@@ -93,6 +95,52 @@ def test_further_columns(read):
     assert table.filename.tolist() == ["x.wav", "y.wav"]
 
 
+@pytest.mark.parametrize(
+    "header",
+    ["Start time (s),End time (s)", "Starttime,Endtime", "onset_s,offset_s", "begin,stop"],
+)
+def test_other_names_for_times(read, header):
+    assert values(read(f"{header},label\n1,2,dog")) == [["a.wav", 1, 2, "dog"]]
+
+
+def test_events_go_to_the_recording_that_a_column_names_and_not_one_in_a_remark(read):
+    table = read("Recording,start,end,label\nx,0,1,dog\ny,0,1,dog")
+    assert table.filename.tolist() == ["x", "y"]
+    assert read("start,end,label,notes\n0,1,dog,as in b.wav").filename.tolist() == ["a.wav"]
+    raven = "Begin Time (s),End Time (s),Recording,Call\n0,1,{},x"
+    assert values(read(raven.format("b.wav"))) == [["b.wav", 0, 1, "x"]]
+    assert values(read(raven.format("dawn"))) == [["a.wav", 0, 1, "x"]]
+
+
+@pytest.mark.parametrize("above", ["", "onset offset label\n", "a.wav\n"])
+def test_a_label_of_several_words_among_spaces(read, above):
+    table = read(f"{above}0.5 1 great horned owl\n2 3 dog\n")
+    assert values(table) == [["a.wav", 0.5, 1, "great horned owl"], ["a.wav", 2, 3, "dog"]]
+
+
+def test_a_label_column_that_is_not_there_is_an_error_where_there_is_a_choice(read):
+    table = "filename,onset,offset,label{}\na.wav,0,1,dog{}"
+    assert read(table.format("", ""), label_column="call").event_label.tolist() == ["dog"]
+    with pytest.raises(ValueError, match="no column is named 'cal'"):
+        read(table.format(",call", ",bark"), label_column="cal")
+    weak = read("filename,call\na.wav,bark", label_column="call")
+    assert values(weak) == [["a.wav", -1, -1, "bark", "weak"]]
+
+
+def test_audiosets_absent_classes_are_no_events(read):
+    header = "segment_id\tstart_time_seconds\tend_time_seconds\tlabel\tpresent"
+    with pytest.raises(ValueError, match="absent classes too"):
+        read(f"{header}\nx_0\t0\t0.96\t/m/1\tNOT_PRESENT")
+
+
+def test_three_decimals_after_a_comma_are_no_thousands(read):
+    assert read("1;1,250;x\n2;3,125;x").offset.tolist() == [1.25, 3.125]
+
+
+def test_views_count_once_without_the_selections_numbers(read):
+    assert len(read("View,Begin Time (s),End Time (s),Call\nW,0,1,x\nS,0,1,x")) == 1
+
+
 def test_a_table_that_was_emptied_is_no_recording(read):
     with pytest.raises(ValueError, match=r"val\.tsv is empty"):
         read("\n", "val.tsv")
@@ -126,6 +174,17 @@ def test_soft_values_and_ratings(read):
         ("0.5\tl.2\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
         ("O.5\t1.2\tdog\n1\t2\tdog\n", "line 1: the onset must be"),
         ("0.5 1.2 dog\n1\t2\tdog\n", "line 2: the onset must be"),
+        ("O.5 1.2 dog\n1 2 dog\n", "line 1: the onset must be"),
+        ("0:05 0:07 dog\n70 80 dog\n", "line 1: the onset must be .* got '0:05'"),
+        ("0.5\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
+        ("0 1 dog\n1 2 dog 0.7\n", "line 2: 4 fields under 3"),
+        ("a.wav\t0\t1\tdog\nb.wav 1 2 dog\n", "line 2: 'b.wav 1 2 dog' is one cell"),
+        ("file\tstart\tend\tlabel\nb,1.5,2,dog\n", "line 2: .* is one cell"),
+        ("filename\tlabels\nb.wav dog\n", "line 2: .* is one cell"),
+        ("940\t950\tdog\n1,100\t1,200\tdog\n", "line 2: .* may mark thousands"),
+        (f"{RAVEN}\tCall\tNotes\n1\tS\t1\t0\t1\t0\t9\t7\tfaint\n", "line 1: .*call, notes"),
+        (f"{RAVEN}\tSpecies\tNotes\n1\tS\t1\t0\t1\t0\t9\t\tfaint\n", "line 1: .*is unclear"),
+        ("Begin Time (s),End Time (s),File,C\n0,1,a,x\n9,9,b,x", "line 1: .*several files"),
         ("0.5\t1.2\t\n", "line 1: the event_label is empty"),
         ("0,5,1,25,dog\n", "line 1: there is no header"),
         ("start\tlength\tlabel\n1\t2\tdog\n", "line 1: .* is no known header"),

@@ -78,6 +78,8 @@ def test_the_files_are_as_the_tools_write_them(tmp_path):
         (["b.wav", 0, 1, "x"], "raven", "one recording's events"),
         (["a.wav", 0, 1, "x\ny"], "desed", "row 1 .* white space"),
         (["a.wav ", 0, 1, "x"], "desed", "row 1 .* the filename"),
+        (["a.wav copy", np.nan, np.nan, ""], "desed", "row 1 .* a whole row"),
+        (["caf\udce9.wav", 0, 1, "x"], "audacity", "row 1 .* not UTF-8"),
         (["a.wav", 2, 1, "x"], "desed", "row 1 .* onset <= offset"),
         (["a.wav", 0, 1, None], "desed", "row 1 .* needs a label"),
         (["a.wav", 0, 1, "x"], "csv", "format must be one of"),

@@ -4,10 +4,12 @@ import math
 from functools import cache
 from pathlib import Path
 
-from sed_aug.data.annotations.layouts import Layout, column_name
+from sed_aug.data.annotations.columns import column_name
+from sed_aug.data.annotations.layouts import Layout
+from sed_aug.data.annotations.naming import looks_like_a_row
 from sed_aug.data.annotations.rows import WRONG_ROWS, Row, new_row, place
 from sed_aug.data.annotations.text import Cells
-from sed_aug.data.annotations.values import NO_VALUE, Times, label_of, number, unguarded
+from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of, number, unguarded
 from sed_aug.data.findings import Findings
 
 _FREQUENCY_ROW = "\\"  # Audacity puts a label's band on a row of its own
@@ -27,6 +29,8 @@ def strong_rows(
             name = recording if at_name is None else name_of(full[at_name])
             onset, offset, label = full[at_onset], full[at_offset], label_in(full[at_label])
             if onset.lower() in NO_VALUE and {offset.lower(), label.lower()} <= NO_VALUE:
+                if at_name is not None:
+                    _require_name(name)
                 rows.append(Row(path, line, name))
                 continue
             start, end = times.span(onset, offset, line)
@@ -51,6 +55,8 @@ def untimed_rows(path: Path, layout: Layout, table: Cells, findings: Findings) -
         if layout.separator == "," and at_labels == layout.width - 1:  # a list typed unquoted
             cells = [*cells[:at_labels], ",".join(cells[at_labels:])]
         try:
+            if len(cells) == 1:
+                _require_name(cells[0])
             cells = padded(cells, layout)
             name = filename_of(cells[at_name])
         except ValueError as error:
@@ -91,6 +97,10 @@ class Confidences:
 
 def padded(cells: list[str], layout: Layout) -> list[str]:
     if len(cells) > layout.width:
+        last = layout.width - 1
+        ends_in_label = layout.places.get("event_label") == last
+        if layout.separator == " " and ends_in_label and not any(map(is_number, cells[last:])):
+            return [*cells[:last], " ".join(cells[last:])]
         raise ValueError(
             f"{len(cells)} fields under {layout.width} columns; quote a value that holds "
             "the separator"
@@ -108,3 +118,9 @@ def filename_of(cell: str) -> str:
     if not cell:
         raise ValueError("the filename is empty")
     return unguarded(cell)
+
+
+def _require_name(name: str) -> None:
+    """A row that was typed with another separator must not pass for a clip with no event."""
+    if looks_like_a_row(name):
+        raise ValueError(f"{name[:80]!r} is one cell: separate the values as in the lines above")

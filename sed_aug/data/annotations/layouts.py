@@ -1,29 +1,30 @@
 """Telling from its first lines which kind of table a file is, and where its columns are."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from sed_aug.data.annotations.columns import (
+    NAMES,
+    RECORDING,
+    REMARKS,
+    column_name,
+    has,
+    has_only,
+    position,
+)
 from sed_aug.data.annotations.naming import has_audio_suffix
 from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable
 from sed_aug.data.annotations.text import SEPARATORS, cells_of
 from sed_aug.data.annotations.values import is_number
 
 _LINES_ABOVE_HEADER = 50
-# Each column's names, the preferred one first.
-_NAMES = {
-    "filename": ("filename", "segment_id", "audio_filename", "audiofilename", "file", "fname"),
-    "onset": ("onset", "start_time_seconds", "onset_(s)", "start_(s)", "start_time", "start"),
-    "offset": ("offset", "end_time_seconds", "offset_(s)", "end_(s)", "end_time", "end"),
-    "event_label": ("event_label", "event_labels", "label", "labels", "class", "species"),
-    "confidence": ("confidence",),
-}
-_REMARKS = {"", "note", "notes", "remark", "remarks", "comment", "comments"}
+_MARKS = SEPARATORS.replace(" ", "")
 _HEADER_WORD = re.compile("file|fname|segment|onset|start|begin", re.IGNORECASE)
 _AUDIOSET_ID = re.compile(r"/[mgt]/\w+\W")
 _TWO_TIMES = re.compile(r"\s*\d[\d.,]*[\s;,|]+\d")
+_FINE_TIME = re.compile(r"\d*[.,:]\d[\d.,:]*")
 _EVENT = ("onset", "offset", "event_label")
 
 
@@ -46,26 +47,23 @@ class Layout:
     places: dict[str, int]
 
 
-def column_name(cell: str) -> str:
-    name = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", cell).lower().strip("\ufeff "))
-    return re.sub(r"_*\(", "_(", name).replace("file_name", "filename")
-
-
 def layout_of(path: Path, head: Sequence[str], label_column: str | None) -> Layout:
-    headers = list(headers_in(head))
+    headers = [each for each in headers_in(head) if not _is_title(head, each[0])]
+    aside = {"duration", column_name(label_column or "")}
     tests: list[tuple[str, Callable[[set[str]], bool]]] = [
         ("strong", lambda names: set(COLUMNS) <= names),
         ("raven", lambda names: {"begin_time_(s)", "end_time_(s)"} <= names),
-        ("strong", lambda names: _has(names, "onset") and _has(names, "offset")),
-        ("durations", lambda names: _only(names - {"duration"}, "filename") and len(names) > 1),
-        ("weak", lambda names: _only(names - {"duration"}, "filename", "event_label")),
-        ("unlabelled", lambda names: _only(names, "filename")),
+        ("strong", lambda names: has(names, "onset") and has(names, "offset")),
+        ("durations", lambda names: has_only(names - {"duration"}, "filename") and len(names) > 1),
+        ("unlabelled", lambda names: has_only(names, "filename")),
+        ("weak", lambda names: has_only(names - aside, "filename", "event_label")),
+        ("weak", lambda names: has_only(names - aside, "filename")),
     ]
     for kind, test in tests:
         for line, separator, header in headers:
-            if test(set(header) - _REMARKS):
+            if test(set(header) - REMARKS):
                 layout = _headed(path, kind, line, separator, header, label_column)
-                return _with_filenames(layout, head) if kind == "strong" else layout
+                return _with_filenames(layout, head) if "onset" in layout.places else layout
     return _bare(path, head)
 
 
@@ -77,23 +75,20 @@ def headers_in(head: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
                 yield line, separator, [column_name(cell) for cell in cells_of(text, separator)]
 
 
-def position(path: Path, line: int, header: list[str], names: Sequence[str]) -> int | None:
-    """Of the first of `names` that the header has."""
-    for name in names:
-        if header.count(name) > 1:
-            raise ValueError(f"{path}, line {line}: two columns are named {name}")
-        if name in header:
-            return header.index(name)
-    return None
+def _is_title(head: Sequence[str], line: int) -> bool:
+    """Words such as "Start and end of calls", above a table that has another separator."""
+    words = head[line - 1].strip(SEPARATORS)
+    if {*COLUMNS} <= {*words.lower().split()} or any(each in words for each in _MARKS):
+        return False
+    below = _next_filled(head, line)
+    return any(
+        _bare_columns(cells) or (len(cells) > 1 and has({*map(column_name, cells)}, "onset"))
+        for cells in (cells_of(below, separator) for separator in _MARKS)
+    )
 
 
-def _has(names: set[str], column: str) -> bool:
-    return not names.isdisjoint(_NAMES[column])
-
-
-def _only(names: set[str], *columns: str) -> bool:
-    """A further column might hold times, which must not be dropped in silence."""
-    return len(names) == len(columns) and all(_has(names, column) for column in columns)
+def _next_filled(head: Sequence[str], line: int) -> str:
+    return next((text for text in head[line:] if text.strip(SEPARATORS)), "")
 
 
 def _headed(
@@ -101,12 +96,17 @@ def _headed(
 ) -> Layout:
     if kind == "durations":
         raise LookupTable(f"{path} lists durations and no events: read it with read_durations")
-    names: dict[str, Sequence[str]] = dict(_NAMES)
+    if {"segment_id", "present"} <= set(header):
+        raise LookupTable(f"{path} lists AudioSet's frames, absent classes too, and no events")
+    names: dict[str, Sequence[str]] = dict(NAMES)
     if kind == "raven":
         names |= {"onset": ["begin_time_(s)"], "offset": ["end_time_(s)"], "event_label": []}
+    # The name may be meant for other files, if this one has no column to choose.
+    further = set(header).difference(REMARKS, *NAMES.values(), ["duration"])
+    choice = kind == "raven" or further or len(set(header) & set(NAMES["event_label"])) > 1
     if label_column is not None and column_name(label_column) in header:
         names["event_label"] = [column_name(label_column)]
-    elif label_column is not None and kind == "raven":
+    elif label_column is not None and choice:
         raise ValueError(
             f"{path}, line {line}: no column is named {label_column!r}, only {', '.join(header)}"
         )
@@ -122,12 +122,15 @@ def _headed(
 
 def _with_filenames(layout: Layout, head: Sequence[str]) -> Layout:
     """Finds recordings under any heading, whose events would otherwise all go to one."""
-    if "filename" not in layout.places:
-        first = next((text for text in head[layout.skip :] if text.strip(SEPARATORS)), "")
-        for at, cell in enumerate(cells_of(first, layout.separator)[: layout.width]):
-            if has_audio_suffix(cell) and at not in layout.places.values():
-                return replace(layout, places=layout.places | {"filename": at})
-    return layout
+    first = cells_of(_next_filled(head, layout.skip), layout.separator)
+    free = {
+        at: name
+        for at, name in enumerate(layout.header)
+        if at not in layout.places.values() and name not in REMARKS - {""}
+    }
+    found = [at for at in free if at < len(first) and has_audio_suffix(first[at])]
+    found += [at for at, name in free.items() if RECORDING.fullmatch(name)]
+    return replace(layout, places={"filename": found[0]} | layout.places) if found else layout
 
 
 def _bare(path: Path, head: Sequence[str]) -> Layout:
@@ -140,18 +143,21 @@ def _bare(path: Path, head: Sequence[str]) -> Layout:
         raise LookupTable(f"{path} maps ids to names and holds no events: pass it as names=")
     for index, (line, text) in enumerate(filled):
         for separator in SEPARATORS:
-            if columns := _bare_columns(cells_of(text, separator)):
-                first = _first_row(path, filled[:index], separator) or line
+            if columns := _bare_columns(cells_of(text, separator), in_words=separator == " "):
+                first = _first_row(path, filled[:index], separator, columns) or line
                 places = {name: at for at, name in enumerate(columns) if name}
                 return Layout("strong", separator, first - 1, len(columns), [], places)
     raise NoEventTable(
         f"{path}, line {filled[0][0]}: there is no header with {', '.join(COLUMNS)} or Raven's "
-        f"columns, and no row of onset, offset and label; it starts with {start[:80]!r}"
+        f"columns, and no row of onset and offset in seconds and a label; it starts with "
+        f"{start[:80]!r}"
     )
 
 
-def _bare_columns(cells: list[str]) -> tuple[str, ...] | None:
+def _bare_columns(cells: list[str], in_words: bool = False) -> tuple[str, ...] | None:
     shape = "".join("n" if is_number(cell) else "t" for cell in cells[:8])
+    if in_words:
+        shape = re.sub("^(t?nnt)t+$", r"\1", shape)  # a label of several words
     soft = ("confidence",)
     if re.fullmatch("nn.?|nn..", shape):
         return _EVENT + soft * (len(shape) == 4)
@@ -162,13 +168,21 @@ def _bare_columns(cells: list[str]) -> tuple[str, ...] | None:
     return None
 
 
-def _first_row(path: Path, above: Sequence[tuple[int, str]], separator: str) -> int | None:
+def _first_row(
+    path: Path, above: Sequence[tuple[int, str]], separator: str, columns: Sequence[str]
+) -> int | None:
     """Of the lines above the first event, the first that is no title."""
     for line, text in above:
         cells = cells_of(text, separator)
-        if line > _LINES_ABOVE_HEADER or has_audio_suffix(cells[0]) or _TWO_TIMES.match(text):
+        named = has_audio_suffix(cells[0]) and ("filename" in columns or len(cells) > 2)
+        if line > _LINES_ABOVE_HEADER or named or _TWO_TIMES.match(text):
             return line
-        if len(cells) > 2 and any(map(is_number, cells[:2])) and separator != " ":
+        # A row with a slip in it must be reported, and so cannot pass for a title.
+        times = [
+            bool(_FINE_TIME.fullmatch(cell)) or (separator != " " and is_number(cell))
+            for cell in cells[:2]
+        ]
+        if any(times[: len(cells) - 1]):
             return line
         if len(cells) > 2 and (separator != " " or _HEADER_WORD.search(text)):
             raise ValueError(

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from statistics import mode
 
-from sed_aug.data.annotations.layouts import column_name, headers_in
+from sed_aug.data.annotations.columns import column_name
+from sed_aug.data.annotations.layouts import headers_in
 from sed_aug.data.annotations.rows import WRONG_ROWS, place
 from sed_aug.data.annotations.text import (
     MAX_TABLE_BYTES,

@@ -19,6 +19,10 @@ _TOOL_MARK = re.compile(
     r"((\.table\.\d+)?\.selections|\.birdnet\.selection\.table|\.audacity|[._]labels)$",
     re.IGNORECASE,
 )
+_ROW = re.compile(
+    rf"({'|'.join(map(re.escape, AUDIO_SUFFIXES))})[\s;,|]|(^|[\s;,|])(\d[\d.]*[\s;,|]+){{2}}\S",
+    re.IGNORECASE,
+)
 _SEGMENT_ID = re.compile(r"(?P<video>[\w-]{11})_(?P<milliseconds>\d+)")
 _SEGMENT_SECONDS = 10
 
@@ -41,6 +45,11 @@ def is_label_file(path: Path) -> bool:
 
 def has_audio_suffix(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
+
+
+def looks_like_a_row(name: str) -> bool:
+    """Whether a recording's name goes on after its suffix, or holds two times and a label."""
+    return not has_audio_suffix(name) and bool(_ROW.search(name))
 
 
 class Recordings:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
+from sed_aug.data.annotations.columns import REMARKS, position
 from sed_aug.data.annotations.delimited import Confidences, filename_of, is_header, padded
-from sed_aug.data.annotations.layouts import Layout, position
+from sed_aug.data.annotations.layouts import Layout
+from sed_aug.data.annotations.naming import has_audio_suffix
 from sed_aug.data.annotations.rows import WRONG_ROWS, Row, place
 from sed_aug.data.annotations.text import Cells
 from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of
@@ -38,7 +40,8 @@ def raven_rows(
         return [] if at is None else [cells[at] for cells in records]
 
     labels = column(_label_column(path, layout, records))
-    files = _files(column("begin_file"), column("begin_path")) or [recording] * len(records)
+    named = _files(column("begin_file"), column("begin_path")) or _typed_files(layout, records)
+    files = named or [recording] * len(records)
     begins, ends = column("begin_time_(s)"), column("end_time_(s)")
     in_file, soft, selections = column("file_offset_(s)"), column("confidence"), column("selection")
     if not in_file and len(set(files) - {""}) > 1:
@@ -46,7 +49,8 @@ def raven_rows(
             f"{place(path, layout.skip)}: the times run on through several files; add the "
             "measurement File Offset (s) in Raven"
         )
-    names_files = not {"begin_file", "begin_path"}.isdisjoint(layout.header)
+    if not selections:  # then equal times mean one selection only where views are listed
+        selections = [""] * len(lines) if "view" in layout.header else list(map(str, lines))
     times, confidences = Times(), Confidences(path, True, findings)
     views: dict[tuple[object, ...], list[Row]] = {}
     for at, line in enumerate(lines):
@@ -54,7 +58,7 @@ def raven_rows(
             onset, offset = times.span(begins[at], ends[at], line)
             start = times.seconds("file offset", in_file[at], line) if in_file else onset
             if abs(start - onset) > _SAME_TIME:
-                if not names_files:
+                if not named:
                     raise ValueError("the selection is in a later file; add Begin File in Raven")
                 onset, offset = start, round(start + offset - onset, 9)
             name, confidence = filename_of(files[at]), soft and confidences.read(soft[at], line)
@@ -64,7 +68,7 @@ def raven_rows(
         row = Row(path, line, name, onset, offset, label_of(labels[at]))
         if isinstance(confidence, float):
             row = row._replace(confidence=confidence)
-        views.setdefault((selections[at] if selections else line, *row[2:5]), []).append(row)
+        views.setdefault((selections[at], *row[2:5]), []).append(row)
     times.check_marks(path)
     rows: list[Row] = []
     for same in views.values():
@@ -81,7 +85,7 @@ def _label_column(path: Path, layout: Layout, records: Sequence[list[str]]) -> s
     own = {
         name: {cells[at] for cells in records} - {""}
         for at, name in enumerate(layout.header)
-        if not _MEASUREMENT.fullmatch(name)
+        if not _MEASUREMENT.fullmatch(name) and at != layout.places.get("filename")
     }
     usual = [name for name in _USUAL_LABELS if own.get(name)]
     texts = [
@@ -89,11 +93,21 @@ def _label_column(path: Path, layout: Layout, records: Sequence[list[str]]) -> s
         for name, cells in own.items()
         if not all(is_number(cell) or cell.lower() in NO_VALUE for cell in cells)
     ]
-    if usual or len(texts) == 1:
-        return (usual or texts)[0]
-    choices = ", ".join(texts or [name for name in own if own[name]])
+    if usual:
+        return usual[0]
+    # Remarks may be the only text where the labels are numbers, or have not been typed yet.
+    if len(texts) == 1 and (texts[0] not in REMARKS or len(own) == 1):
+        return texts[0]
+    choices = ", ".join(name for name in own if own[name])
     cause = f"set label_column to one of {choices}" if choices else "none holds any"
     raise ValueError(f"{place(path, layout.skip)}: the labels' column is unclear: {cause}")
+
+
+def _typed_files(layout: Layout, records: Sequence[list[str]]) -> list[str]:
+    """A column of the labeller's own, unless it is just one title for the recording."""
+    at = layout.places.get("filename")
+    names = [] if at is None else [cells[at] for cells in records]
+    return names if len(set(names) - {""}) > 1 or all(map(has_audio_suffix, names)) else []
 
 
 def _files(names: list[str], paths: list[str]) -> list[str]:

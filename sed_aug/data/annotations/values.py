@@ -8,6 +8,7 @@ from pathlib import Path
 NO_VALUE = {"", "na", "nan"}  # as R and pandas write a clip with no event
 
 _GROUPED_THOUSANDS = re.compile(r"\d{1,3}(([, ]\d{3})+\.|([. ]\d{3})+,)\d+")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 _TIMES_REMEMBERED = 100_000
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -64,6 +65,15 @@ class Times:
                 f"{path}, line {lines[',']}: a time has a comma, but one on line "
                 f"{lines['.']} has a point, so one of them may mark thousands"
             )
+        commas = [text for text in self._known if "," in text] if "," in lines else []
+        if commas and all(map(_MAYBE_THOUSANDS.fullmatch, commas)):
+            # As with 950 and 1,020. Among real decimals, the latest time is seldom whole.
+            latest = max(self._known, key=self._known.__getitem__)
+            if "," not in latest:
+                raise ValueError(
+                    f"{path}, line {lines[',']}: beside the whole number {latest}, the comma in "
+                    f"{commas[0]} may mark thousands: remove it, or use decimal points"
+                )
 
 
 def label_of(cell: str) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sed_aug import arguments
-from sed_aug.data.annotations.naming import FORMATS
+from sed_aug.data.annotations.naming import FORMATS, looks_like_a_row
 from sed_aug.data.annotations.rows import COLUMNS, Row
 from sed_aug.data.annotations.text import QUOTED
 from sed_aug.data.annotations.values import guarded, unguarded
@@ -33,27 +33,30 @@ def write_events(
             place for a confidence.
         high_frequency: the top of the boxes that Raven draws, in hertz.
     """
-    arguments.choice("format", format, FORMATS)
-    path, soft = Path(path), "confidence" in getattr(table, "columns", ())
-    rows = list(_checked_rows(table, path))
-    if format == "desed":
-        text = _quoted(_desed(rows, soft))
-    elif format == "audacity":
-        text = _literal(_audacity(_of_one_recording(rows, format)))
-    else:
-        top = arguments.positive("high_frequency", high_frequency)
-        text = _literal(_raven(_of_one_recording(rows, format), soft, top))
-    with replacing(path) as temporary:
+    text = events_text(table, format, high_frequency)
+    with replacing(Path(path)) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
-def _checked_rows(table: pd.DataFrame, path: Path) -> Iterator[Row]:
+def events_text(table: pd.DataFrame, format: str = "desed", high_frequency: float = 8000.0) -> str:
+    """What `write_events` writes."""
+    arguments.choice("format", format, FORMATS)
+    rows, soft = list(_checked_rows(table)), "confidence" in table.columns
+    if format == "desed":
+        return tab_separated(_desed(rows, soft))
+    if format == "audacity":
+        return _literal(_audacity(_of_one_recording(rows, format)))
+    top = arguments.positive("high_frequency", high_frequency)
+    return _literal(_raven(_of_one_recording(rows, format), soft, top))
+
+
+def _checked_rows(table: pd.DataFrame) -> Iterator[Row]:
     """Refuses what would not read back equal."""
     if not isinstance(table, pd.DataFrame):
         raise TypeError(f"table must be a DataFrame, got {type(table).__name__}")
     if missing := [name for name in COLUMNS if name not in table.columns]:
         raise ValueError(f"the table has no column {', '.join(missing)}")
-    count = len(table)
+    count, nowhere = len(table), Path()
     numbers = table.reindex(columns=["onset", "offset", "confidence"]).astype(float)
     columns = (
         _texts(table.filename),
@@ -63,8 +66,8 @@ def _checked_rows(table: pd.DataFrame, path: Path) -> Iterator[Row]:
         _texts(table.supervision) if "supervision" in table.columns else ["strong"] * count,
     )
     for at, values in enumerate(zip(*columns, strict=True)):
-        if fault := _fault(row := Row(path, at, *values)):
-            raise ValueError(f"cannot write {path}: in row {at} of the table, {fault}")
+        if fault := _fault(row := Row(nowhere, at, *values)):
+            raise ValueError(f"cannot write row {at} of the events: {fault}")
         yield row
 
 
@@ -76,6 +79,10 @@ def _fault(row: Row) -> str | None:
     name, label = row.filename, row.event_label
     if not name or name != name.strip() or "\n" in name or "\r" in name:
         return f"the filename {name!r} is empty, or has a line break or a space at an end"
+    if not name.isascii() and name.encode(errors="replace").decode() != name:
+        return f"the filename {name!r} is not UTF-8"
+    if not label and looks_like_a_row(name):
+        return f"the filename {name!r} would be taken for a whole row: end it with its suffix"
     if label != " ".join(label.split()):
         return f"the label {label!r} has white space other than single spaces between words"
     if row.supervision == "weak" and "," in label:
@@ -143,7 +150,7 @@ def _decimal(value: Any) -> str:
     return np.format_float_positional(value, trim="0") if "e" in text else text
 
 
-def _quoted(rows: Iterable[Sequence[str]]) -> str:
+def tab_separated(rows: Iterable[Sequence[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, delimiter="\t", lineterminator="\n").writerows(rows)
     return text.getvalue()
