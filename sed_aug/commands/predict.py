@@ -52,6 +52,12 @@ def main(argv: list[str] | None = None) -> None:
         with output:
             events = _predict(model, recordings, output, options.progress)
         print(f"{sum(events)} events in {len(events)} of {len(recordings)} files: {options.output}")
+        if old := output.left_over():
+            print(
+                f"Warning: files of an earlier run remain ({len(old)}), such as {old[0]}. "
+                "evaluate would take them for this run's: remove them first.",
+                file=sys.stderr,
+            )
         if failed := len(problems) + len(recordings) - len(events):
             raise ValueError(f"{failed} of the inputs got no predictions")
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sed_aug import arguments, metrics
-from sed_aug.data.annotations import FORMATS, read_durations
+from sed_aug.data.annotations import read_durations
 from sed_aug.data.annotations.naming import Recordings
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import true_events
@@ -15,7 +15,7 @@ from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.events import Event
 from sed_aug.features.folders import audio_files
 from sed_aug.inference.listings import read_listing
-from sed_aug.inference.outputs import DURATIONS, EVENTS, SCORES
+from sed_aug.inference.outputs import DURATIONS, PARTS
 from sed_aug.inference.pairing import looked_up, paired
 from sed_aug.metrics.corpus import TICKS_PER_SECOND
 from sed_aug.metrics.roc import SECONDS_PER_HOUR
@@ -124,12 +124,17 @@ def _source(path: Path) -> Path:
     """Of a folder that `predict` wrote, the part that tells the most."""
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
-    parts = [path / name for name in (SCORES, EVENTS, *FORMATS) if (path / DURATIONS).is_file()]
+    parts = [path / name for name in PARTS if (path / DURATIONS).is_file()]
     return next((part for part in parts if part.exists()), path)
 
 
 def _truth(path: Path, audio: str | Path | None, options: dict[str, Any]) -> tuple[_Events, int]:
-    listing = read_listing(path, **options)
+    try:
+        listing = read_listing(path, **options)
+    except ValueError:
+        if score_files(_source(path)):
+            raise ValueError(f"{path} holds frame scores: name the predictions first") from None
+        raise
     named = str if audio is None else Recordings(Path(audio)).named
     truth: dict[str, list[Event]] = {}
     for clip, events in listing.events.items():

@@ -141,6 +141,7 @@ def test_too_many_scores_are_refused_before_they_are_read(monkeypatch, limit):
         ("absent a.tsv", "no file or folder absent"),
         ("a.tsv b.tsv", "no clip in common: the first has a.wav, the second b.wav"),
         ("a.tsv weak.tsv", "weak labels"),
+        ("a.tsv scores", "frame scores: name the predictions first"),
         ("a.tsv none.tsv", "no event to score against"),
         ("b.tsv b.tsv --durations long.tsv", "none of the clips"),
         ("a.tsv a.tsv --audio .", "none of the clips"),
@@ -152,6 +153,7 @@ def test_too_many_scores_are_refused_before_they_are_read(monkeypatch, limit):
 def test_mistakes(arguments, message):
     for name in "ab":
         table(f"{name}.tsv", HEADER, f"{name}.wav 0 1 dog")
+    table("scores/a.tsv", "onset offset dog", "0 1 0.5")
     table("none.tsv", HEADER, "a.wav   ")
     table("weak.tsv", "filename event_labels", "a.wav dog")
     table("long.tsv", "filename duration", "a.wav 99000000")

@@ -80,14 +80,14 @@ def test_a_clip_with_no_event_still_appears(tmp_path):
 
 
 def test_bad_files_are_reported_and_leave_nothing_while_the_rest_go_on(tmp_path, capsys):
-    for name in "good.wav", " space.wav":
+    for name in "good.wav", " space.wav", "tab\t.wav":
         record(tmp_path / "in" / name, 1)
     record(tmp_path / "in/empty.wav", 0)
     broken = record(tmp_path / "in/broken.flac", 100)
     broken.write_bytes(broken.read_bytes()[:-5000])
     (tmp_path / "in/aac.m4a").write_bytes(bytes(99))
     (tmp_path / "in/link.wav").symlink_to("nowhere")
-    with pytest.raises(SystemExit, match="Error: 6 of the inputs got no predictions"):
+    with pytest.raises(SystemExit, match="Error: 7 of the inputs got no predictions"):
         predict("in", "absent.wav", *EVERYTHING, "--no-progress")
     errors = capsys.readouterr().err
     for cause in "absent.wav", "ffmpeg -i", "broken.flac", "no samples", "link.wav", "space.wav":
@@ -122,6 +122,25 @@ def test_nothing_is_replaced_unasked(tmp_path, name):
     assert (files_in(tmp_path / "out"), own.read_text()) == ({name}, "mine")
     predict("a.wav", *EVERYTHING, "--overwrite")
     assert own.read_text() != "mine"
+
+
+def test_what_remains_of_an_earlier_run_is_pointed_out(tmp_path, capsys):
+    for name in "ab":
+        record(tmp_path / f"in/{name}.wav", 1)
+    predict("in", "--scores")
+    predict("in", "--scores", "--overwrite")
+    assert "Warning" not in capsys.readouterr().err
+    predict("in/a.wav", "--scores", "--overwrite")
+    assert "earlier run remain (1), such as out/scores/b.tsv" in capsys.readouterr().err
+    predict("in", "-f", "raven", "--overwrite")
+    assert "earlier run remain (3)" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("output", ["a.wav", "events.tsv"])
+def test_the_output_is_a_folder(tmp_path, output):
+    with pytest.raises(SystemExit, match=f"a folder, but {output} names a file"):
+        main([str(V1), str(record(tmp_path / "a.wav", 1)), "-o", output])
+    assert files_in(tmp_path) == {"a.wav"}
 
 
 @pytest.mark.parametrize(
