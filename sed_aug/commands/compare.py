@@ -9,6 +9,7 @@ from sed_aug.commands.errors import parser_for, reported
 from sed_aug.storage import replacing
 
 _SUFFIXES = ".md", ".csv", ".png"
+_STARTS = b"| chain", b"chain,metric"  # of the two tables
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -49,6 +50,9 @@ def main(argv: list[str] | None = None) -> None:
         )
         print(table := as_markdown(comparison))
         paths = _paths(options.output)
+        for path, start in zip(paths, _STARTS, strict=False):
+            if path.is_file() and not path.read_bytes().startswith(start):
+                raise FileExistsError(f"{path} is no earlier comparison: choose another --output")
         with (
             replacing(paths[0]) as page,
             replacing(paths[1]) as sheet,

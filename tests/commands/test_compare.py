@@ -63,6 +63,18 @@ def test_a_users_text_stays_text(sweep):
     assert r"| `=a\|b$\frac$` |" in Path("new/out.md").read_text()
 
 
+def test_only_an_earlier_comparison_is_replaced(sweep):
+    for own in Path("mine.csv"), Path("mine.md"):
+        own.write_text("filename,onset")
+        with pytest.raises(SystemExit, match=f"{own} is no earlier comparison"):
+            main(["sweep", "-o", "mine"])
+        assert own.read_text() == "filename,onset"
+        own.unlink()
+    for metric in "psds1", "validation.psds1":
+        main(["sweep", "-o", "mine", "-m", metric])
+    assert records("mine.csv")[0]["metric"] == "validation.psds1"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
