@@ -108,7 +108,7 @@ def before_after_figure(
                 unit = "seconds" if ruler.frame_seconds else "frames"
                 stack[-1].set_xlabel(unit, size=style.SMALL, labelpad=2)
             if column == 0:
-                more = [f"{pair.left_out} more classes not drawn"] * bool(pair.left_out)
+                more = style.not_drawn(pair.left_out)
                 style.caption(stack[0], "; ".join(filter(None, [pair.name, *more])), right=True)
             else:
                 for axes in stack:

@@ -99,8 +99,9 @@ def _excerpt(
 
     true, peaks = np.isin(classes, [event.label for event in events]), values.max(axis=1)
     wanted = max(int(np.count_nonzero(true | (peaks > threshold))), 1)
-    rows = np.sort(np.lexsort((-peaks, ~true))[: min(wanted, MAX_ROWS)])
-    left_out = [f"{wanted - MAX_ROWS} more classes not drawn"] * bool(wanted > MAX_ROWS)
+    # True classes are not ranked by their scores, which would hide the missed ones first.
+    rows = np.sort(np.lexsort((np.where(true, 0, -peaks), ~true))[: min(wanted, MAX_ROWS)])
+    left_out = style.not_drawn(wanted - MAX_ROWS)
     left_out += [f"part of {edges[-1]:,.0f} s"] * (len(shown) < len(edges))
     names = [classes[k] for k in rows]
     return _Excerpt(clip_id, names, ClipScores(values[rows], shown), events, "; ".join(left_out))

@@ -29,6 +29,11 @@ def shortened(name: object, letters: int = 22) -> str:
     return f"{text[: letters - tail - 1]}…{text[-tail:]}"
 
 
+def not_drawn(classes: int) -> list[str]:
+    """The remark for a caption, if any is needed."""
+    return [f"{classes} more class{'es' * (classes > 1)} not drawn"] * (classes > 0)
+
+
 def spread(total: int, count: int) -> list[int]:
     """Up to `count` of the numbers below `total`, at even steps."""
     count = min(count, total)

@@ -59,6 +59,14 @@ def test_of_a_long_clip_with_many_classes_the_true_ones_are_drawn_near_the_first
     assert "442 more classes not drawn; part of 3,600 s" in texts(axes)
 
 
+def test_a_class_is_not_left_out_for_having_been_missed():
+    classes = list("abcdefghi")
+    scores = {"x": clip([0.0], *[[0.9]] * 8)}
+    [axes] = detections_figure(scores, {"x": [Event(0, 1, k) for k in classes]}, classes).axes
+    assert rows(axes) == classes[:8]
+    assert "1 more class not drawn" in texts(axes)
+
+
 def test_one_class_and_no_events():
     scores, truth = {"a": clip([0.1]), "b": clip([0.2, 0.1])}, {"a": [], "b": []}
     assert [rows(axes) for axes in detections_figure(scores, truth, ["dog"]).axes] == [["dog"]] * 2
