@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from sed_aug.data.annotations.columns import has
 from sed_aug.data.annotations.values import guarded, unguarded
 from sed_aug.features.folders import visible
 from sed_aug.metrics import ClipScores
@@ -99,7 +100,7 @@ def _holds_scores(path: Path) -> bool:
         float(row.split("\t")[2])
     except (IndexError, ValueError):
         return False
-    return names[:2] == _TIMES and "event_label" not in names
+    return names[:2] == _TIMES and not has(set(names), "event_label")
 
 
 def _require_within_limits(paths: Iterable[Path]) -> None:

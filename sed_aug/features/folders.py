@@ -9,11 +9,25 @@ _OTHER_AUDIO_SUFFIXES = {".aac", ".m4a", ".mp4", ".webm", ".wma"}
 
 
 def visible(folder: Path, pattern: str) -> list[Path]:
-    return sorted(
+    """Sorted. `**` also enters linked folders, except those that overlap one already entered."""
+    roots, entered = [folder], [folder.resolve()]
+    for root in roots if pattern.startswith("**/") else ():
+        for link in sorted(filter(Path.is_symlink, _unhidden(root, "**/*"))):
+            if not link.is_dir():
+                continue
+            target = link.resolve()
+            if not any(target.is_relative_to(at) or at.is_relative_to(target) for at in entered):
+                roots.append(link)
+                entered.append(target)
+    return sorted({path for root in roots for path in _unhidden(root, pattern)})
+
+
+def _unhidden(folder: Path, pattern: str) -> list[Path]:
+    return [
         path
         for path in folder.glob(pattern)
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    ]
 
 
 def audio_files(folder: Path, pattern: str = "**/*") -> list[Path]:

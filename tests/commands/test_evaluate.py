@@ -159,3 +159,8 @@ def test_mistakes(arguments, message):
     table("long.tsv", "filename duration", "a.wav 99000000")
     with pytest.raises(SystemExit, match=f"Error: .*{message}"):
         evaluate.main(arguments.split())
+
+
+def test_events_with_numbers_for_labels_are_not_taken_for_frame_scores():
+    events = table("a.tsv", "onset offset label", "0 1 7", "2 3 8")
+    assert figures(scored(events, events)) == [1] * 4

@@ -352,3 +352,18 @@ def test_real_audioset_tables(real_data):
     assert values(read_events(path, names={})) == rows
     with pytest.raises(ValueError, match="maps ids to names"):
         read_events(names)
+
+
+def test_a_raven_column_of_words_is_no_measurement_for_its_brackets(tmp_path):
+    header = "Selection\tBegin Time (s)\tEnd Time (s)\tPeak Freq (Hz)\tCall (type)"
+    (path := tmp_path / "a.txt").write_text(f"{header}\n1\t0.5\t1.5\tN/A\talarm\n")
+    assert read_events(path).event_label.tolist() == ["alarm"]
+    path.write_text(f"{header}\tNotes\n1\t0.5\t1.5\t440\talarm\tfaint\n")
+    with pytest.raises(ValueError, match="column is unclear"):
+        read_events(path)
+
+
+def test_a_remark_among_the_rows_is_no_clip(tmp_path):
+    (path := tmp_path / "a.csv").write_text("filename,onset,offset,event_label\n#1.wav\n# day 2\n")
+    with pytest.raises(ValueError, match=r"^[^\n]*line 3: '# day 2' is a remark"):
+        read_events(path)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sed_aug.data.annotations.columns import column_name
 from sed_aug.data.annotations.layouts import Layout
-from sed_aug.data.annotations.naming import looks_like_a_row
+from sed_aug.data.annotations.naming import has_audio_suffix, looks_like_a_row
 from sed_aug.data.annotations.rows import WRONG_ROWS, Row, new_row, place
 from sed_aug.data.annotations.text import Cells
 from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of, number, unguarded
@@ -121,6 +121,8 @@ def filename_of(cell: str) -> str:
 
 
 def _require_name(name: str) -> None:
-    """A row that was typed with another separator must not pass for a clip with no event."""
+    """A remark, or a row with another separator, must not pass for a clip with no event."""
     if looks_like_a_row(name):
         raise ValueError(f"{name[:80]!r} is one cell: separate the values as in the lines above")
+    if name.startswith("#") and not has_audio_suffix(name):
+        raise ValueError(f"{name[:80]!r} is a remark, which may stand only above the first row")

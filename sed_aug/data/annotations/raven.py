@@ -15,8 +15,9 @@ from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of
 from sed_aug.data.findings import Findings
 
 _USUAL_LABELS = ("annotation", "species")
-# Raven's own columns: a measurement's name ends in its unit, or says where the selection lies.
-_MEASUREMENT = re.compile(r"|selection|view|channel|confidence|(begin|end)_.*|.*\)")
+_RAVENS_COLUMN = re.compile(r"|selection|view|channel|confidence|(begin|end)_.*")
+# A name that ends in brackets is a measurement and its unit, unless the column holds words.
+_WORD = re.compile(r"(?!(n/?a|nan|inf|infinity)$)[^\W\d]", re.IGNORECASE)
 _SAME_TIME = 1e-3  # Raven rounds File Offset more coarsely than Begin Time
 
 
@@ -85,7 +86,8 @@ def _label_column(path: Path, layout: Layout, records: Sequence[list[str]]) -> s
     own = {
         name: {cells[at] for cells in records} - {""}
         for at, name in enumerate(layout.header)
-        if not _MEASUREMENT.fullmatch(name) and at != layout.places.get("filename")
+        if not _RAVENS_COLUMN.fullmatch(name) and at != layout.places.get("filename")
+        if not name.endswith(")") or any(_WORD.match(cells[at]) for cells in records)
     }
     usual = [name for name in _USUAL_LABELS if own.get(name)]
     texts = [
