@@ -10,6 +10,7 @@ from hydra.errors import CompactHydraException, InstantiationException, MissingC
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from sed_aug.commands.errors import plain_warnings
 from sed_aug.configured import CONFIGS, config_names, unknown_name
 from sed_aug.training.chains import for_swept_chains, register_chains
 from sed_aug.training.launch import without_own_files
@@ -34,7 +35,8 @@ def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | N
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the messages can be ours
     sys.argv = [typed[0], *words]
     try:
-        hydra.main(f"pkg://{CONFIGS}", config_name, version_base="1.3")(as_typed)()
+        with plain_warnings():
+            hydra.main(f"pkg://{CONFIGS}", config_name, version_base="1.3")(as_typed)()
     except _USERS_FAULTS as error:
         if wants_traceback:
             raise

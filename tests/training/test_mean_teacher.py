@@ -92,6 +92,18 @@ def test_the_views_differ_by_their_filters_alone(on_waveforms):
     assert ((batch["weak"][:4] > 0) & (batch["weak"][:4] < 1)).any()
 
 
+@pytest.mark.parametrize("accelerator", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_trains_on_waveforms_in_mixed_precision(accelerator):
+    data = semi_supervised(train_waveforms=True)
+    network = CRNN(24, 10, (4,), (4,), (4,), hidden=4, recurrent="gru")
+    module, before = MeanTeacher(network, Scorer(data.classes, 1)), copy.deepcopy(network)
+    views = TwoViews(Compose([WaveformShift(), data.extractor, Mixup(), FilterAugment()]))
+    options = {"accelerator": accelerator, "devices": 1, "precision": "bf16-mixed"}
+    trainer([views], max_epochs=1, **options).fit(module, data)
+    assert all(weights.isfinite().all() for weights in module.parameters())
+    assert not torch.equal(module.teacher.frame_head.weight.cpu(), before.frame_head.weight)
+
+
 def test_unlabelled_clips_teach_through_the_teacher():
     data = semi_supervised()
     network = CRNN(24, 10, (4,), (4,), (4,), hidden=4)
