@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from sed_aug.storage import check_version
+
 STATE_VERSION = 1
 
 
@@ -87,11 +89,7 @@ class BatchCallback(Callback, ABC):
             checkpoint["callbacks"][self.state_key] = {"version": STATE_VERSION, "seed": self._seed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if state_dict["version"] > STATE_VERSION:
-            raise ValueError(
-                f"the checkpoint's augmentation state has version {state_dict['version']}, "
-                f"but this sed_aug reads up to {STATE_VERSION}: upgrade it"
-            )
+        check_version("the checkpoint's augmentation state", state_dict["version"], STATE_VERSION)
         self._seed = state_dict["seed"]
 
     def _release(self, trainer: Trainer) -> None:
