@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from sed_aug.arguments import integer, number
 from sed_aug.events import Event
@@ -15,13 +14,15 @@ def median_filter(scores: np.ndarray, frames: int) -> np.ndarray:
     if integer("frames", frames, low=1) % 2 == 0:
         raise ValueError(f"frames must be odd, got {frames}")
     scores = checked_scores("scores", scores)
-    half = frames // 2
+    if not (half := frames // 2):
+        return scores.copy()
+    from scipy import ndimage
+
+    # The rows go end to end, since scipy's time follows the width unless there is only one axis.
     padded = np.pad(scores, ((0, 0), (half, half)), mode="symmetric")
-    filtered = np.empty_like(scores)
-    # Row by row, because partitioning copies every window.
-    for row, windows in zip(filtered, sliding_window_view(padded, frames, axis=1), strict=True):
-        row[:] = np.partition(windows, half, axis=1)[:, half]
-    return filtered
+    line = padded.ravel().astype(np.promote_types(scores.dtype, np.float32), copy=False)
+    filtered = ndimage.median_filter(line, frames).reshape(padded.shape)
+    return filtered[:, half:-half].astype(scores.dtype)
 
 
 def detect_events(

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from scipy import ndimage
+
+pytest.importorskip("scipy")
 
 from sed_aug.events import Event
 from sed_aug.metrics import ClipScores, detect_events, median_filter, merge_overlaps
@@ -22,11 +23,19 @@ def test_the_median_removes_blips_and_keeps_events_at_the_ends():
     assert median_filter(scores, 3).tolist() == [[1, 1, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1]]
 
 
-@pytest.mark.parametrize(("length", "frames"), [(30, 1), (30, 7), (4, 7), (1, 5)])
-def test_the_median_is_scipys(length, frames):
-    scores = np.random.default_rng(0).random((3, length), dtype=np.float32)
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64, bool])
+@pytest.mark.parametrize(("length", "frames"), [(30, 1), (30, 7), (4, 7), (1, 5), (2, 21), (3, 39)])
+def test_the_median_is_that_of_each_mirrored_window(length, frames, dtype):
+    scores = np.random.default_rng(0).uniform(-2, 4, (length, 3)).clip(min=0).astype(dtype).T
+    if scores.dtype.kind == "f":
+        scores[scores == 0] = -np.inf
+    expected = np.empty_like(scores)
+    for row, frame in np.ndindex(scores.shape):
+        there_and_back = [*scores[row], *scores[row, ::-1]]
+        window = range(frame - frames // 2, frame + frames // 2 + 1)
+        expected[row, frame] = sorted(there_and_back[t % (2 * length)] for t in window)[frames // 2]
     filtered = median_filter(scores, frames)
-    np.testing.assert_array_equal(filtered, ndimage.median_filter(scores, (1, frames)), strict=True)
+    np.testing.assert_array_equal(filtered, expected, strict=True)
     assert not np.shares_memory(filtered, scores)
 
 
