@@ -1,6 +1,7 @@
 """Finding the same clips in two lists, which may spell their names differently."""
 
 import posixpath
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
@@ -51,7 +52,8 @@ def _exact(name: str) -> list[str]:
 
 
 def _stem(name: str) -> list[str]:
-    name = posixpath.normpath(name.replace("\\", "/"))
+    # macOS spells an accent apart from its letter.
+    name = posixpath.normpath(unicodedata.normalize("NFC", name).replace("\\", "/"))
     return [posixpath.splitext(name)[0] if has_audio_suffix(name) else name]
 
 

@@ -16,6 +16,7 @@ from sed_aug.inference.pairing import paired
         ),
         ("a.wav", "site/a.flac", "a.wav=site/a.flac"),
         ("audio/x/a.wav audio\\y\\a.wav", "y/a x/a", "audio/x/a.wav=x/a audio\\y\\a.wav=y/a"),
+        ("\xe9t\xe9.wav", "e\u0301te\u0301.wav", "\xe9t\xe9.wav=e\u0301te\u0301.wav"),
         ("a.wav", "x/a.wav y/a.wav", ""),
         ("x/a.wav", "y/a.wav", ""),
         ("a.wav a.flac", "a", ""),
