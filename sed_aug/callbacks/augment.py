@@ -71,19 +71,19 @@ class AugmentCallback(BatchCallback, StandaloneCallback):
             raise ValueError("frontend_in_eval needs frontend=")
         self.acts_in_eval = frontend_in_eval
         self._front_end = None if frontend is None else FrontEndStep(frontend, scale)
-        self._hook = None if after is None else SubmoduleHook(after)
+        self.hook = None if after is None else SubmoduleHook(after)
         sample_rate = sample_rate or getattr(frontend, "sample_rate", None)
         audio = after is not None or frontend is not None or holds_front_end(augmentation)
-        self._layout = Layout(keys, scale, groups, weak_group, sample_rate, audio)
+        self.layout = Layout(keys, scale, groups, weak_group, sample_rate, audio)
 
     @staticmethod
     def change(turns: Sequence[Turn], batch: Any) -> Any:
         waiting: _Waiting | None = None
         for turn in turns:
             callback: AugmentCallback = turn.callback
-            if callback._hook is not None:
+            if callback.hook is not None:
                 batch = batch if waiting is None else waiting.applied_to(batch)
-                batch, waiting = callback._prepared(callback._hook, batch, turn), None
+                batch, waiting = callback._prepared(callback.hook, batch, turn), None
                 continue
             if waiting is not None and waiting.changes_the_signal():
                 batch, waiting = waiting.applied_to(batch), None
@@ -92,31 +92,31 @@ class AugmentCallback(BatchCallback, StandaloneCallback):
                 batch, waiting = waiting.applied_to(batch), None
                 own = callback._read(batch)
             waiting = waiting or own
-            waiting.take(own, callback._draw(callback._chain(), batch, own, turn))
+            waiting.take(own, callback._draw(callback.chain(), batch, own, turn))
         return batch if waiting is None else waiting.applied_to(batch)
 
     def change_in_eval(self, batch: Any) -> Any:
         if self._front_end is None:
             return batch
         with evaluating(self._front_end):
-            return self._layout.with_front_end_alone(batch, self._front_end)
+            return self.layout.with_front_end_alone(batch, self._front_end)
 
     def on_train_batch_start(
         self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
     ) -> None:
-        if self._hook is not None:
-            self._hook.attach(pl_module, batch)
+        if self.hook is not None:
+            self.hook.attach(pl_module, batch)
 
     def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        if self._hook is not None:
-            self._hook.finish()
+        if self.hook is not None:
+            self.hook.finish()
 
     def _release(self, trainer: Trainer) -> None:
         super()._release(trainer)
-        if self._hook is not None:
-            self._hook.detach()
+        if self.hook is not None:
+            self.hook.detach()
 
-    def _chain(self) -> Augmentation:
+    def chain(self) -> Augmentation:
         return self.augmentation if self._front_end is None else self._split().whole
 
     def _split(self) -> _Parts:
@@ -136,15 +136,15 @@ class AugmentCallback(BatchCallback, StandaloneCallback):
             own = self._read(batch)
             own.steps = self._draw(parts.on_waveform, batch, own, turn)
             batch = own.applied_to(batch)
-        return hook.prepared(batch, parts.on_features, self._layout, turn, self.backend)
+        return hook.prepared(batch, parts.on_features, self.layout, turn, self.backend)
 
     def _read(self, batch: Any) -> _Waiting:
-        paths = self._layout.locate(batch)
-        return _Waiting(self._layout, paths, self._layout.read(batch, paths), self.backend)
+        paths = self.layout.locate(batch)
+        return _Waiting(self.layout, paths, self.layout.read(batch, paths), self.backend)
 
     def _draw(self, chain: Augmentation, batch: Any, own: _Waiting, turn: Turn) -> list[Primitive]:
         steps = checked_steps(own.streams, chain.sample(own.streams, turn.rng, epoch=turn.epoch))
-        self._layout.warn_of_lost_labels(batch, own.paths, own.streams, steps)
+        self.layout.warn_of_lost_labels(batch, own.paths, own.streams, steps)
         return steps
 
 

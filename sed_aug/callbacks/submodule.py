@@ -99,7 +99,7 @@ class _Step:
         return self.draws[-1]
 
 
-class _NotCopied:
+class NotCopied:
     """A hook that does nothing in a copy of its module, such as a teacher made during a step."""
 
     def __init__(self, function: Callable[..., Any] | None = None) -> None:
@@ -109,7 +109,7 @@ class _NotCopied:
         return None if self.function is None else self.function(*args)
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _NotCopied, ()
+        return NotCopied, ()
 
 
 class SubmoduleHook:
@@ -154,8 +154,8 @@ class SubmoduleHook:
         step, submodule = self._step, submodules[self.name]
         step.module, step.batch = module, batch
         self._handles = [
-            submodule.register_forward_pre_hook(_NotCopied(step.before), with_kwargs=True),
-            submodule.register_forward_hook(_NotCopied(step.after), with_kwargs=True),
+            submodule.register_forward_pre_hook(NotCopied(step.before), with_kwargs=True),
+            submodule.register_forward_hook(NotCopied(step.after), with_kwargs=True),
         ]
 
     def finish(self) -> None:

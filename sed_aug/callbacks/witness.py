@@ -17,7 +17,7 @@ from sed_aug.callbacks.augment import AugmentCallback
 from sed_aug.callbacks.containers import Path, entries, read
 from sed_aug.callbacks.hook import BatchCallback
 from sed_aug.callbacks.layout import Layout, locate
-from sed_aug.callbacks.submodule import _NotCopied
+from sed_aug.callbacks.submodule import NotCopied
 from sed_aug.scale import Scale
 
 Report = Callable[[Batch, Batch], None]
@@ -58,11 +58,11 @@ class Witness:
         self._own_scale = own.fixed.get("scale")
         # A name that is none of these is for its own callback to report.
         submodules = dict(module.named_modules(remove_duplicate=False))
-        hooks = [(each._hook.name, each._layout) for each in augmenters if each._hook is not None]
+        hooks = [(each.hook.name, each.layout) for each in augmenters if each.hook is not None]
         self._hooked = [(submodules[name], layout) for name, layout in hooks if name in submodules]
         self._waits = bool(hooks)
         self._steps = [step for each in callbacks for step in _front_end_steps(each)]
-        layouts = [each._layout for each in augmenters]
+        layouts = [each.layout for each in augmenters]
         locate(original, own.given, ())  # raises if its keys lead nowhere
         has_keys = any(own.given.values())
         self.paths = _paths([own, *layouts] if has_keys else layouts or [own], original)
@@ -108,14 +108,12 @@ class Witness:
         @torch.compiler.disable
         def join_last(submodule: nn.Module, args: Any) -> None:
             """Only now are the other callbacks' hooks in place, whatever their order."""
-            self._handles.append(
-                submodule.register_forward_hook(_NotCopied(last), with_kwargs=True)
-            )
+            self._handles.append(submodule.register_forward_hook(NotCopied(last), with_kwargs=True))
 
         early, late = self._hooked[0][0], self._hooked[-1][0]
         self._handles = [
-            early.register_forward_hook(_NotCopied(first), prepend=True, with_kwargs=True),
-            late.register_forward_pre_hook(_NotCopied(join_last)),
+            early.register_forward_hook(NotCopied(first), prepend=True, with_kwargs=True),
+            late.register_forward_pre_hook(NotCopied(join_last)),
         ]
 
     def leave(self) -> None:
@@ -183,7 +181,7 @@ class Witness:
 def _front_end_steps(callback: object) -> list[FrontEndStep]:
     """Any `BatchCallback` may hold a chain with a front end, as the mean teacher's does."""
     held = vars(callback).values() if isinstance(callback, BatchCallback) else ()
-    chains = [callback._chain()] if isinstance(callback, AugmentCallback) else held
+    chains = [callback.chain()] if isinstance(callback, AugmentCallback) else held
     parts = (part for chain in chains if isinstance(chain, nn.Module) for part in chain.modules())
     return [part for part in parts if isinstance(part, FrontEndStep)]
 
