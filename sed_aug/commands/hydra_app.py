@@ -13,7 +13,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from sed_aug.commands.errors import plain_warnings
 from sed_aug.configured import CONFIGS, config_names, unknown_name
 from sed_aug.training.chains import for_swept_chains, register_chains
-from sed_aug.training.launch import without_own_files
+from sed_aug.training.launch import is_sweep, without_own_files
 
 _USERS_FAULTS = (
     *(ValueError, TypeError, OSError, FloatingPointError),
@@ -29,7 +29,13 @@ def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | N
 
     def as_typed(config: DictConfig) -> Any:
         sys.argv = typed  # from which DDP starts its other ranks
-        return task(config)
+        try:
+            return task(config)
+        except _USERS_FAULTS as error:
+            # Hydra would first repeat the command's words, which only in a sweep say something.
+            if wants_traceback or is_sweep():
+                raise
+            sys.exit(f"Error: {message_of(error)}")
 
     wants_traceback = os.environ.get("HYDRA_FULL_ERROR") == "1"
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the messages can be ours

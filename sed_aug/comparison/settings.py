@@ -2,26 +2,13 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from sed_aug.comparison.runs import read_settings
 from sed_aug.configured import CONFIGS, config_files
-
-# What these change is speed or what gets written, and never a score.
-IRRELEVANT = (
-    "data.cache_dir",
-    "data.keep_in_memory",
-    "data.num_workers",
-    "resume",
-    "trainer.default_root_dir",
-    "trainer.enable_*",
-    "trainer.log_every_n_steps",
-    "trainer.num_sanity_val_steps",
-    "trainer.profiler",
-)
+from sed_aug.training.idle_settings import is_idle
 
 
 @dataclass(frozen=True)
@@ -38,13 +25,12 @@ def split_settings(
     settings: dict[str, Any], ignore: Collection[str]
 ) -> tuple[list[Part], list[Part]]:
     """The steps of the chain in their order, and the other sections."""
-    patterns = [each + tail for each in (*IRRELEVANT, *ignore) for tail in ("", ".*")]
 
     def relevant(key: str, node: Any) -> dict[str, Any]:
         return {
             path: value
             for path, value in _flat(key, node)
-            if value is not None and not any(fnmatchcase(path, each) for each in patterns)
+            if value is not None and not is_idle(path, ignore)
         }
 
     def part(name: str, key: str, node: Any, shipped: Any) -> Part:

@@ -1,5 +1,6 @@
 """What every data source produces."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -10,7 +11,6 @@ from sed_aug.events import Event
 
 SPLITS = ("train", "val", "test")
 SUPERVISIONS = ("strong", "weak", "unlabelled")  # in the order of a batch's `groups`
-_PROBLEMS_SHOWN = 20
 _LEAST_TRUE_CONFIDENCE = 0.5
 
 
@@ -71,9 +71,11 @@ def true_events(events: Sequence[Event], confidences: Sequence[float] | None) ->
     return tuple(event for event, value in pairs if value >= _LEAST_TRUE_CONFIDENCE)
 
 
-def raise_problems(problems: Sequence[str]) -> None:
-    """Reports many faults at once, so that nobody has to find them one run at a time."""
-    if problems:
-        hidden = len(problems) - _PROBLEMS_SHOWN
-        more = [f"... and {hidden} more"] if hidden > 0 else []
-        raise ValueError("\n".join([*problems[:_PROBLEMS_SHOWN], *more]))
+def fingerprint(clips: Sequence[Clip]) -> str:
+    """Of the clips' order, names, lengths and labels, to the millisecond. The audio is not read."""
+    digest = hashlib.sha256()
+    for clip in clips:
+        events = [f"{onset:.3f} {offset:.3f} {label}" for onset, offset, label in clip.events]
+        numbers = [f"{each:.3f}" for each in (clip.audio.duration, *(clip.confidences or ()))]
+        digest.update(ascii((clip.id, clip.supervision, clip.tags, events, numbers)).encode())
+    return digest.hexdigest()

@@ -1,8 +1,9 @@
 """The LightningDataModule."""
 
 import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from lightning.pytorch import LightningDataModule
@@ -13,7 +14,7 @@ from sed_aug import arguments
 from sed_aug.batch import Batch
 from sed_aug.data.cache import FeatureCache
 from sed_aug.data.collation import collate_features, collate_for_device, collate_waveforms
-from sed_aug.data.corpus import Clip, Corpus
+from sed_aug.data.corpus import Clip, Corpus, fingerprint
 from sed_aug.data.dataset import ClipDataset, Example
 from sed_aug.data.labeller import Labeller
 from sed_aug.data.sampler import ClipSampler
@@ -25,6 +26,10 @@ from sed_aug.scale import Scale
 from sed_aug.storage import check_version
 
 STATE_VERSION = 1
+_ON_RESUME = {
+    "train": "the run does not go on as it would have",
+    "val": "new validation scores cannot be compared with the earlier ones",
+}
 
 
 class SEDDataModule(LightningDataModule):
@@ -158,13 +163,26 @@ class SEDDataModule(LightningDataModule):
         if self.sampler is None or self.trainer is None:
             return {}
         next_epoch = self.trainer.fit_loop.epoch_progress.current.ready
-        return {"version": STATE_VERSION, "seed": self.sampler.current_seed(), "epoch": next_epoch}
+        order = {"seed": self.sampler.current_seed(), "epoch": next_epoch}
+        return {"version": STATE_VERSION, **order, "fingerprints": self._fingerprints}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.sampler is not None and state_dict:
             check_version("the checkpoint's order of clips", state_dict["version"], STATE_VERSION)
             # Workers start on the first batches before Lightning tells the sampler the epoch.
             self.sampler.fixed_seed, self.sampler.epoch = state_dict["seed"], state_dict["epoch"]
+            if self.trainer is not None and self.trainer.state.fn == "fit":
+                self._warn_of_changes(state_dict.get("fingerprints", {}))
+
+    @cached_property
+    def _fingerprints(self) -> dict[str, str]:
+        return {split: fingerprint(self.corpus.splits.get(split, ())) for split in _ON_RESUME}
+
+    def _warn_of_changes(self, fingerprints: Mapping[str, str]) -> None:
+        for split, consequence in _ON_RESUME.items():
+            if fingerprints.get(split, now := self._fingerprints[split]) != now:
+                message = f"the {split} clips or their labels have changed since the checkpoint"
+                warnings.warn(f"{message}, so {consequence}", stacklevel=1)
 
     def _training_audio(self) -> Iterator[Tensor]:
         for clip in self.clips("train"):

@@ -5,9 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from sed_aug.data.corpus import raise_problems
-
-_WARNINGS_SHOWN = 5
+_ERRORS_SHOWN, _WARNINGS_SHOWN = 20, 5
 
 
 class Findings:
@@ -43,6 +41,12 @@ def gathered(findings: Findings | None = None) -> Iterator[Findings]:
         count = f"{kind} ({len(messages)}):\n"
         warnings.warn(count + "\n".join(first_few(messages, _WARNINGS_SHOWN)), stacklevel=4)
     raise_problems([message for messages in findings.errors.values() for message in messages])
+
+
+def raise_problems(problems: Sequence[str]) -> None:
+    """Reports many faults at once, so that nobody has to find them one run at a time."""
+    if problems:
+        raise ValueError("\n".join(first_few(problems, _ERRORS_SHOWN)))
 
 
 def first_few(messages: Sequence[str], shown: int) -> list[str]:

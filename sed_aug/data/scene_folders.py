@@ -10,7 +10,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from sed_aug import arguments
-from sed_aug.data.corpus import Corpus, raise_problems
+from sed_aug.data.corpus import Corpus
+from sed_aug.data.findings import raise_problems
 from sed_aug.data.scenes import SceneMixer, Sounds
 from sed_aug.features import audio_info, load_audio
 from sed_aug.features.folders import audio_files, visible

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
-from sed_aug.data.corpus import Clip, part_of, raise_problems
+from sed_aug.data.corpus import Clip, part_of
+from sed_aug.data.findings import raise_problems
 from sed_aug.events import Event
 
 _ROUNDING_SECONDS = 1e-6

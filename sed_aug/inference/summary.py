@@ -5,11 +5,11 @@ from typing import Any
 
 from sed_aug.inference.evaluation import Evaluation
 from sed_aug.metrics import Counts
+from sed_aug.metrics.summary import METRIC_TITLES
 
 EVALUATION_VERSION = 1
 
 _NAMES_SHOWN = 10
-_TITLES = "PSDS1", "PSDS2", "event F1", "segment F1"
 _TREATMENTS = {
     "clips_without_predictions": "Clips with no predictions, whose events count as missed",
     "clips_without_labels": "Clips with no labels, which are left out",
@@ -49,7 +49,7 @@ def as_text(evaluation: Evaluation) -> str:
         texts = [f"{c:.3f}" if isinstance(c, float) else "-" if c is None else c for c in cells]
         return name.ljust(width) + "".join(f"{text:>12}" for text in texts)
 
-    lines += ["", row("", *_TITLES, "events", "detections")]
+    lines += ["", row("", *METRIC_TITLES.values(), "events", "detections")]
     totals = [0, 0]
     for name, (psds1, psds2, events, segments) in sorted(report.classes.items()):
         counts = events.support, events.hits + events.false_alarms

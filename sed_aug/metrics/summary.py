@@ -9,6 +9,13 @@ from sed_aug.metrics.f1 import Counts, count_events, count_segments, macro_f1
 from sed_aug.metrics.listed import Confidences, ListedDetections
 from sed_aug.metrics.roc import PSDS1, PSDS2, class_rocs, joined_roc
 
+METRIC_TITLES = {
+    "psds1": "PSDS1",
+    "psds2": "PSDS2",
+    "event_f1": "event F1",
+    "segment_f1": "segment F1",
+}
+
 
 class ClassReport(NamedTuple):
     """The areas under a class's own curves, None if it is not in the truth, and its outcomes."""

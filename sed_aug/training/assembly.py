@@ -6,9 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from hydra.core.hydra_config import HydraConfig
 from hydra.errors import InstantiationException
-from hydra.types import RunMode
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
@@ -18,6 +16,7 @@ from sed_aug.augment.compose import around_front_end
 from sed_aug.batch import Batch
 from sed_aug.data import Corpus, SEDDataModule, with_fewer_labels
 from sed_aug.data.stored_streams import embedding_size
+from sed_aug.training.launch import is_sweep
 
 _LOADER_KEYS = (
     *("keep_gaps", "batch_size", "num_workers", "features_on", "keep_in_memory", "window_seconds"),
@@ -76,10 +75,6 @@ def resolved(config: DictConfig) -> dict[str, Any]:
 def corpus_settings(data: Mapping[Any, Any]) -> dict[str, Any]:
     """The part of the section `data` that describes the source of the clips."""
     return {key: data[key] for key in data if key not in (*_LOADER_KEYS, "keep_labels")}
-
-
-def is_sweep() -> bool:
-    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
 def _chain(settings: dict[str, Any]) -> Compose:

@@ -12,9 +12,8 @@ from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 
 from sed_aug import arguments
-from sed_aug.training.assembly import is_sweep
 from sed_aug.training.checkpointing import WholeCheckpoints
-from sed_aug.training.launch import is_later_rank
+from sed_aug.training.launch import is_later_rank, is_sweep
 from sed_aug.training.progress import EpochProgressBar
 from sed_aug.training.ranks import LeaveProcessGroup
 from sed_aug.training.resuming import KeepEarlierLog

@@ -1,8 +1,15 @@
-"""One run folder for a job, however its processes were started."""
+"""How this process was started: as one of several ranks, or as a run of a sweep."""
 
 import os
 
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+
 _RANK_VARIABLES = "RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"
+
+
+def is_sweep() -> bool:
+    return HydraConfig.initialized() and HydraConfig.get().mode == RunMode.MULTIRUN
 
 
 def is_later_rank() -> bool:

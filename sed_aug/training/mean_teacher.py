@@ -25,8 +25,8 @@ class MeanTeacher(Detector):
     As in the DCASE baseline, the teacher has dropout and its own batch statistics in training.
 
     Args:
-        decay: the teacher's share of itself after each step. Until that is the smaller one,
-            the teacher is the plain mean of all students.
+        decay: the teacher's share of itself after each step. For the first 1 / (1 - decay) steps
+            it is the plain mean of all students instead.
         weight, warm_up: of the consistency loss, and the share of the steps in which it gets there.
         scored: "teacher" or "student": which is validated, tested, and used to predict.
         optim: as for `Detector`.

@@ -13,20 +13,16 @@ from sed_aug import arguments
 from sed_aug.callbacks import PreviewCallback
 from sed_aug.data import Corpus, SEDDataModule, through_microphone
 from sed_aug.data.corpus import SPLITS
-from sed_aug.training.assembly import Assembly, is_sweep
+from sed_aug.metrics.summary import METRIC_TITLES
+from sed_aug.training.assembly import Assembly
 from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint
 from sed_aug.training.engine import trainer_for, without_needless_warnings
+from sed_aug.training.launch import is_sweep
 from sed_aug.training.learner import learner
 from sed_aug.training.result_pictures import ResultPictures
 from sed_aug.training.resuming import SeedEachBatch, TimeOfThisJob
 from sed_aug.training.run_folder import RunFolder
 
-METRIC_TITLES = {
-    "psds1": "PSDS1",
-    "psds2": "PSDS2",
-    "event_f1": "event F1",
-    "segment_f1": "segment F1",
-}
 _SECTIONS = (
     *("aug", "features", "data", "model", "trainer", "optim", "scoring", "monitor", "seed"),
     *("teacher", "preview", "microphone", "checkpoint", "resume"),

@@ -8,13 +8,11 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from sed_aug.storage import replacing
+from sed_aug.training.idle_settings import is_idle
 from sed_aug.training.stored_model import read_model
 
 RESULTS_VERSION = 1
-_MAY_CHANGE_ON_RESUME = (
-    *("resume.", "microphone.", "preview.", "trainer.max_epochs.", "trainer.enable_progress_bar."),
-    *("trainer.max_time.", "data.num_workers.", "data.keep_in_memory.", "data.cache_dir."),
-)
+_MAY_CHANGE_ON_RESUME = "microphone", "trainer.max_epochs", "trainer.max_time"
 
 
 class RunFolder:
@@ -65,7 +63,7 @@ class RunFolder:
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
     for key in old | new:
         is_of_a_later_release = key not in old and key.count(".") < 2 and "trainer." not in key
-        is_free = is_of_a_later_release or f"{key}.".startswith(_MAY_CHANGE_ON_RESUME)
+        is_free = is_of_a_later_release or is_idle(key, _MAY_CHANGE_ON_RESUME)
         if old.get(key) != new.get(key) and not is_free:
             yield f"{key} was {old.get(key)!r} and is {new.get(key)!r}"
 

@@ -49,7 +49,9 @@ def test_older_releases_and_idle_settings_do_not_split_a_row(tmp_path):
     write_runs(
         tmp_path, "aug=filtaug trainer.enable_progress_bar=false", {1: 0.2}, microphone=[[0, 6]]
     )
-    write_runs(tmp_path, "aug=filtaug aug.filtaug.p=1 data.num_workers=3", {2: 0.3}, added=None)
+    write_runs(
+        tmp_path, "aug=filtaug aug.filtaug.p=1 data.num_workers=3 preview=5", {2: 0.3}, added=None
+    )
     write_runs(tmp_path, "aug=filtaug data.batch_size=3", {3: 0.4})
     assert len(table(tmp_path)) == 2
     [line] = table(tmp_path, ignore=["data.batch_size"]).values()

@@ -148,10 +148,11 @@ def test_help_lists_the_names(tmp_path):
         (["--multirun", "trainer.devices=2", "trainer.accelerator=cpu"], "ddp_spawn"),
     ],
 )
-def test_mistakes_get_a_message_and_no_traceback(tmp_path, train, arguments, message):
+def test_mistakes_get_a_message_and_no_traceback(tmp_path, train, capsys, arguments, message):
     with pytest.raises(SystemExit) as stop:
         train(*arguments)
     assert message in stop.value.code
+    assert "--multirun" in arguments or "with overrides" not in capsys.readouterr().err
     assert not list(tmp_path.rglob("*.ckpt"))
 
 

@@ -1,3 +1,4 @@
+import re
 import signal
 
 import pytest
@@ -88,6 +89,7 @@ def test_a_finished_run_is_only_scored_again_and_takes_no_other_settings(tmp_pat
     options = *TINY, "aug=shift+mixup", "resume=true"
     for folder in "once", "twice", "twice":
         train(*options, f"hydra.run.dir={folder}")
+    train(*options, "hydra.run.dir=twice", "trainer.log_every_n_steps=5", "preview=1")
     for change, message in [
         ("optim.lr=0.1", "optim.lr was 0.003 and is 0.1"),
         ("aug=mixup+shift", r"the chain was 'shift\+mixup'"),
@@ -132,6 +134,21 @@ def test_sigterm_is_no_success(train, monkeypatch):
     monkeypatch.setattr(Detector, "on_train_batch_start", lambda *_: signal.raise_signal(15))
     with pytest.raises(SystemExit, match="143"):
         train(*TINY)
+
+
+def test_going_on_with_other_labels_is_pointed_out(tmp_path, train, recwarn):
+    def changes(epochs):
+        recwarn.clear()
+        train(*options, f"trainer.max_epochs={epochs}")
+        found = (re.match("the (.*) clips or their labels", str(each.message)) for each in recwarn)
+        return [match[1] for match in found if match]
+
+    options = *two_tones(tmp_path), "resume=true", "hydra.run.dir=run"
+    assert changes(1) == changes(2) == []
+    for epochs, split in enumerate(["train", "val"], start=3):
+        table = tmp_path / f"{split}.tsv"
+        table.write_text(table.read_text().replace("low", "high", 1))
+        assert changes(epochs) == [split]
 
 
 def test_no_model_is_lost_or_misread(tmp_path, train):
