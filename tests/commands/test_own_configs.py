@@ -17,17 +17,18 @@ from sed_aug import Mixup, load_chain
 from sed_aug.commands.main import main
 from sed_aug.configured import use_config_dir
 
-PAGE = Path(__file__).parents[2] / "docs/configs.md"
+PAGES = [Path(__file__).parents[2] / f"docs/{name}.md" for name in ("architecture", "configs")]
 TINY = ["data.scenes={train:8,val:5,test:5}", "data.duration=1.0", "trainer.max_epochs=1"]
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    """The page's own files."""
+    """The manual's own files."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.delenv("HYDRA_FULL_ERROR", raising=False)
-    for path, text in re.findall(r"```\w+\n# (my/\S+)\n(.*?)```", PAGE.read_text(), re.DOTALL):
+    manual = "".join(page.read_text() for page in PAGES)
+    for path, text in re.findall(r"```\w+\n# (my/\S+)\n(.*?)```", manual, re.DOTALL):
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text)
     yield tmp_path / "my"
