@@ -82,12 +82,11 @@ class Batch:
         self.lengths = self._whole_numbers("lengths", self.lengths)
         # Reading a GPU tensor's values would stall the device.
         if self.lengths is not None and self.lengths.is_cpu:
-            lengths = self.lengths.long()
-            wrong = lengths[(lengths < 0) | (lengths > self.frames)]
-            if len(wrong):
+            frames = self.frames
+            if wrong := [length for length in self.lengths.tolist() if not 0 <= length <= frames]:
                 raise ValueError(
-                    f"lengths must lie between 0 and the {self.frames} frames of "
-                    f"{self.signal_name}, got {int(wrong[0])}"
+                    f"lengths must lie between 0 and the {frames} frames of "
+                    f"{self.signal_name}, got {wrong[0]}"
                 )
 
     @property
@@ -173,6 +172,12 @@ class Batch:
     def replace(self, **fields: Any) -> Batch:
         """A new, checked Batch with these fields changed."""
         return dataclasses.replace(self, **fields)
+
+    def rechecked(self) -> Batch:
+        """A checked copy, since fields may have been assigned to after the Batch was made."""
+        batch = copy.copy(self)
+        Batch.__post_init__(batch)
+        return batch
 
     def updated(self, values: Mapping[str, Any]) -> Batch:
         """A new Batch with fields or named streams swapped for ones of the same shape."""

@@ -69,7 +69,8 @@ class Augmentation(nn.Module, ABC):
         `backend` is "torch", "numba" or "cupy". "auto" takes numba for CPU tensors that need no
         gradient, and torch for all others.
         """
-        return execute(batch, checked_steps(_checked(batch), params), backend)
+        batch = _checked(batch).rechecked()  # the kernels index by its lengths and shapes
+        return execute(batch, checked_steps(batch, params), backend)
 
     def forward(
         self,

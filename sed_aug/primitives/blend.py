@@ -86,7 +86,7 @@ class Blend(Primitive):
             mixed = batch.updated({"lengths": self.lengths_after(batch.lengths)})
 
         def mixed_rows(rows: Tensor, union: bool = False) -> Tensor:
-            rows = self._mixable(rows.to(chosen.device, non_blocking=True), union)
+            rows = self._mixable(rows.to(chosen.device, non_blocking=rows.is_cpu), union)
             new = self._mixed(rows, union).to(rows.dtype)
             return torch.where(per_clip(chosen, rows), new, rows)
 

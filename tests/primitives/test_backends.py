@@ -201,6 +201,32 @@ def test_hand_made_params_cannot_reach_outside_the_batch():
         Mixup().transform(batch, BandGain(params.chosen, torch.zeros(1, 2)))
 
 
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_fields_assigned_later_are_checked_and_understood(backend):
+    batch = Batch(torch.zeros(2, 2, 8), "db", lengths=[8, 6], strong=torch.zeros(2, 3, 4))
+    batch.scale = "whisper"
+    louder = sed_aug.Gain((6, 6))(batch, backend=backend).features
+    torch.testing.assert_close(louder[0], torch.full((2, 8), 6 / 40))
+    batch.features = batch.features[..., :7]
+    with pytest.raises(ValueError, match="the 7 frames of features, got 8"):
+        FrameShift()(batch, backend=backend)
+    batch.lengths, batch.strong = None, batch.strong[:1]
+    with pytest.raises(ValueError, match="strong has 1 clips, but features has 2"):
+        FrameShift()(batch, backend=backend)
+
+
+class Elsewhere(torch.Tensor):
+    is_cpu = False
+
+
+@pytest.mark.parametrize("device", ["a stand-in", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_scale_left_on_a_gpu_serves_features_on_the_cpu(device):
+    slopes = torch.tensor([0.5, 2.0])
+    slopes = slopes.cuda() if device == "cuda" else slopes.as_subclass(Elsewhere)
+    out = sed_aug.Gain((6, 6))(Batch(torch.zeros(2, 1, 1), Scale(slopes)), backend="numba")
+    assert out.features.flatten().tolist() == [3, 12]
+
+
 class Uploads(TorchDispatchMode):
     count = 0
 

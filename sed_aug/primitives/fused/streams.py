@@ -65,14 +65,16 @@ def _effects(table: bytes) -> tuple[int, int, bool]:
 
 
 def scale_table(batch: Batch) -> np.ndarray:
-    """(B, 2): each clip's slope and offset, with NaN for those that are on a GPU."""
+    """(B, 2): each clip's slope and offset, with NaN for those on a GPU with the signal."""
     table = np.ones((batch.clips, 2))
     if isinstance(batch.scale, Scale):
         for column, values in enumerate((batch.scale.slope, batch.scale.offset)):
-            if isinstance(values, Tensor):
-                table[:, column] = values.detach().double().numpy() if values.is_cpu else np.nan
-            else:
+            if not isinstance(values, Tensor):
                 table[:, column] = values
+            elif values.is_cpu or batch.signal.is_cpu:
+                table[:, column] = values.detach().cpu().double().numpy()
+            else:
+                table[:, column] = np.nan
     return table
 
 
