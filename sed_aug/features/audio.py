@@ -4,6 +4,7 @@ import io
 import math
 import os
 import shlex
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,11 +57,8 @@ def decoded_info(path: AudioPath) -> AudioInfo:
     """What decoding finds. Every sample is checked, and none is kept."""
     with _open(path) as file:
         samples = sum(len(block) for block in _mono_blocks(file, file.frames))
-        if file.format == "MP3" and samples == file.frames and _goes_on(path):
-            raise ValueError(
-                f"only the first {samples / file.samplerate:.1f} s of {path} can be read, because "
-                f"its header has no length, or a wrong one. {_conversion(path)}"
-            )
+        if samples == file.frames and _goes_on(file):
+            raise ValueError(_early_stop(file))
         return AudioInfo(file.samplerate, samples, file.channels)
 
 
@@ -93,7 +91,10 @@ def load_audio(
                 raise ValueError(f"start is {start} s, but {path} ends at {file.frames / rate} s")
             _move_exactly(file, first)
         needed = file.frames if max_length is None else _needed(max_length, rate, target_rate)
-        return _resampled(file, needed, target_rate, channel)[:max_length]
+        samples = _resampled(file, needed, target_rate, channel)[:max_length]
+        if len(samples) != max_length:
+            _warn_of_early_stop(file)
+        return samples
 
 
 def load_part(path: AudioPath, first: int, length: int, target_rate: int = 16000) -> Tensor:
@@ -107,10 +108,14 @@ def load_part(path: AudioPath, first: int, length: int, target_rate: int = 16000
         run_up = 0 if rate == target_rate else _needed(0, target_rate, rate)
         begin = max(first - run_up, 0) // period * period
         if (position := begin * rate // target_rate) >= file.frames:
+            _warn_of_early_stop(file)
             return torch.empty(0, dtype=torch.float32)
         _move_exactly(file, position)
         end = first + length - begin
-        return _resampled(file, _needed(end, rate, target_rate), target_rate)[first - begin : end]
+        part = _resampled(file, _needed(end, rate, target_rate), target_rate)[first - begin : end]
+        if len(part) < length:
+            _warn_of_early_stop(file)
+        return part
 
 
 def stream_audio(path: AudioPath, target_rate: int = 16000) -> Iterator[Tensor]:
@@ -122,11 +127,12 @@ def stream_audio(path: AudioPath, target_rate: int = 16000) -> Iterator[Tensor]:
         blocks = _mono_blocks(file, file.frames)
         if file.samplerate == target_rate:
             yield from map(torch.from_numpy, blocks)
-            return
-        resampler = soxr.ResampleStream(file.samplerate, target_rate, 1)
-        for block in blocks:
-            yield torch.from_numpy(resampler.resample_chunk(block))
-        yield torch.from_numpy(resampler.resample_chunk(np.empty(0, np.float32), last=True))
+        else:
+            resampler = soxr.ResampleStream(file.samplerate, target_rate, 1)
+            for block in blocks:
+                yield torch.from_numpy(resampler.resample_chunk(block))
+            yield torch.from_numpy(resampler.resample_chunk(np.empty(0, np.float32), last=True))
+        _warn_of_early_stop(file)
 
 
 @contextmanager
@@ -171,13 +177,27 @@ def _conversion(path: AudioPath, options: str = "") -> str:
     )
 
 
-def _goes_on(path: AudioPath) -> bool:
-    """Whether an MP3 file has more frames past the length at which libsndfile stops."""
+def _warn_of_early_stop(file: Any) -> None:
+    if _goes_on(file):
+        warnings.warn(_early_stop(file), RuntimeWarning, stacklevel=3)
+
+
+def _early_stop(file: Any) -> str:
+    return (
+        f"only the first {file.frames / file.samplerate:.1f} s of {file.name} can be read, because "
+        f"its header has no length, or a wrong one. {_conversion(file.name)}"
+    )
+
+
+def _goes_on(file: Any) -> bool:
+    """Whether it is an MP3 file with more frames past the length at which libsndfile stops."""
     import soundfile
 
-    with open(path, "rb") as raw, suppress(soundfile.SoundFileError):
-        with soundfile.SoundFile(raw) as file:
-            file.seek(file.frames - 1)
+    if file.format != "MP3" or not os.path.isfile(file.name):  # A pipe cannot be read again.
+        return False
+    with open(file.name, "rb") as raw, suppress(soundfile.SoundFileError):
+        with soundfile.SoundFile(raw) as again:
+            again.seek(again.frames - 1)
         with soundfile.SoundFile(io.BytesIO(raw.read(_BLOCK_SAMPLES))) as rest:
             return rest.frames > _MP3_SLACK and len(rest.read(_MP3_SLACK)) == _MP3_SLACK
     return False

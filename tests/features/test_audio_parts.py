@@ -88,12 +88,27 @@ def test_an_unknown_codec_gets_a_command_that_converts_it(tmp_path, read, name, 
     assert command == ["ffmpeg", "-i", str(path), str(tmp_path / target)]
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("fault", ["no header", "two files joined"])
 def test_an_mp3_file_is_not_cut_short_in_silence(write_audio, fault):
     samples = np.r_[bursts(44100, 1), np.zeros(3 * 44100)]
     data = (path := write_audio(samples, 44100, "a.mp3", None)).read_bytes()
     path.write_bytes(data + b"APETAGEX" + bytes(50000))
     assert decoded_info(path).duration == 4
+    to_the_end = [
+        lambda: load_audio(path),
+        lambda: load_audio(path, None, 9 * 44100, start=0.5),
+        lambda: load_part(path, 8000, 9 * 16000),
+        lambda: load_part(path, 9 * 16000, 1),
+        lambda: list(stream_audio(path)),
+        lambda: list(stream_audio(path, 44100)),
+    ]
+    for read in to_the_end:
+        read()
     path.write_bytes(data[data.index(data[:2], 100) :] if fault == "no header" else data * 2)
     with pytest.raises(ValueError, match=r"only the first .* s of .*a\.mp3.*ffmpeg"):
         decoded_info(path)
+    for read in to_the_end:
+        with pytest.warns(RuntimeWarning, match=r"only the first .* s of .*a\.mp3.*ffmpeg"):
+            read()
+    assert len(load_audio(path, max_length=100)) == len(load_part(path, 50, 100)) == 100
