@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from sed_aug.features.audio import AudioPath, audio_info, load_audio
+from sed_aug.features.audio import AudioInfo, AudioPath, audio_info, decoded_info, load_audio
 from sed_aug.features.folders import audio_files
 from sed_aug.primitives.waveform import PLACES
 
@@ -42,15 +42,21 @@ class SoundFolder:
 
 def read_part(path: Path, place: int, samples: int, sample_rate: int) -> Tensor:
     """`samples` of a file, looped if it is short; `place` runs up to `PLACES` at its end."""
-    info = audio_info(path)
+    part = _part(path, audio_info(path), place, samples, sample_rate)
+    if not len(part):  # An MP3 file's header can promise far more than there is.
+        part = _part(path, decoded_info(path), place, samples, sample_rate)
+    if not len(part) or (not part.any() and _is_silent(path)):
+        raise ValueError(f"{path} is silent, so no SNR can be set with it")
+    return part
+
+
+def _part(path: Path, info: AudioInfo, place: int, samples: int, sample_rate: int) -> Tensor:
     size = info.samples * sample_rate // info.sample_rate
     # Rounded as AddSound does, so that a clip's part does not depend on its padding.
     start = place * size // PLACES - place * samples // PLACES
     skipped = start if size > samples else 0
     part = load_audio(path, sample_rate, samples, start=skipped / sample_rate)
-    if not len(part) or (not part.any() and _is_silent(path)):
-        raise ValueError(f"{path} is silent, so no SNR can be set with it")
-    if len(part) == samples and start == skipped:
+    if not len(part) or (len(part) == samples and start == skipped):
         return part
     return part[(torch.arange(samples) + start - skipped) % len(part)]
 

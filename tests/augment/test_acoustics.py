@@ -152,6 +152,14 @@ def test_a_long_file_gives_unbroken_parts_from_anywhere(tmp_path):
     assert parts.max() > 1450
 
 
+def test_an_mp3_file_that_is_shorter_than_its_header_says_is_heard(tmp_path):
+    soundfile.write(path := tmp_path / "cut.mp3", tone(1000, 30 * RATE) / 2, RATE)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 4])
+    clean = np.ones((8, 800))
+    noise = BackgroundNoise(tmp_path)(waves(clean), rng()).waveform.numpy() - clean
+    assert [pitch(each) for each in noise] == [1000] * 8
+
+
 def test_a_short_file_is_looped(tmp_path):
     noise = added_noise(
         BackgroundNoise(write(tmp_path, rng().normal(size=300))), waves(np.ones(999))
