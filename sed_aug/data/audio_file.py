@@ -25,6 +25,7 @@ class AudioFile:
         counted = decode or Path(path).suffix.lower() == ".mp3"
         info = decoded_info(path) if counted else audio_info(path)
         if not info.samples:
+            decoded_info(path)  # says what to do if only the header has none
             raise ValueError(f"{path} holds no samples")
         return cls(path, info.duration)
 

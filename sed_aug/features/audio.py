@@ -1,12 +1,11 @@
 """Reading audio files."""
 
-import io
 import math
 import os
 import shlex
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.features.unread_audio import goes_on
 
 AudioPath = str | os.PathLike[str]
 
@@ -28,7 +28,6 @@ _UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile reports for a header without a le
 _RESAMPLER_REACH = 256  # samples at the lower rate; soxr's filter has died out well before
 # An MP3 frame takes bits from earlier ones, which at the lowest bit rate lie 85 frames back.
 _MP3_RUN_UP = 1 << 16
-_MP3_SLACK = 1 << 14  # samples; a seek stops a few frames short of its aim
 # libsndfile lands on the wrong sample in the last page of a Vorbis file: 255 packets at most.
 _LONGEST_VORBIS_PAGE = 255 * 4096
 
@@ -57,8 +56,10 @@ def decoded_info(path: AudioPath) -> AudioInfo:
     """What decoding finds. Every sample is checked, and none is kept."""
     with _open(path) as file:
         samples = sum(len(block) for block in _mono_blocks(file, file.frames))
-        if samples == file.frames and _goes_on(file):
-            raise ValueError(_early_stop(file))
+        if samples == file.frames and goes_on(file):
+            if file.format == "MP3" or not samples:
+                raise ValueError(_early_stop(file))
+            _warn_of_early_stop(file)
         return AudioInfo(file.samplerate, samples, file.channels)
 
 
@@ -178,29 +179,16 @@ def _conversion(path: AudioPath, options: str = "") -> str:
 
 
 def _warn_of_early_stop(file: Any) -> None:
-    if _goes_on(file):
+    if goes_on(file):
         warnings.warn(_early_stop(file), RuntimeWarning, stacklevel=3)
 
 
 def _early_stop(file: Any) -> str:
+    advice = _conversion(file.name, "-ignore_length 1 " if file.format.startswith("WAV") else "")
     return (
         f"only the first {file.frames / file.samplerate:.1f} s of {file.name} can be read, because "
-        f"its header has no length, or a wrong one. {_conversion(file.name)}"
+        f"its header has no length, or a wrong one. {advice}"
     )
-
-
-def _goes_on(file: Any) -> bool:
-    """Whether it is an MP3 file with more frames past the length at which libsndfile stops."""
-    import soundfile
-
-    if file.format != "MP3" or not os.path.isfile(file.name):  # A pipe cannot be read again.
-        return False
-    with open(file.name, "rb") as raw, suppress(soundfile.SoundFileError):
-        with soundfile.SoundFile(raw) as again:
-            again.seek(again.frames - 1)
-        with soundfile.SoundFile(io.BytesIO(raw.read(_BLOCK_SAMPLES))) as rest:
-            return rest.frames > _MP3_SLACK and len(rest.read(_MP3_SLACK)) == _MP3_SLACK
-    return False
 
 
 def _move_exactly(file: Any, position: int) -> None:

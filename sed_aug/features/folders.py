@@ -31,7 +31,11 @@ def _unhidden(folder: Path, pattern: str) -> list[Path]:
 
 
 def audio_files(folder: Path, pattern: str = "**/*") -> list[Path]:
-    """Sorted, without hidden ones; by default at any depth."""
+    """Sorted, by default at any depth. Not hidden ones, nor an original beside its conversion."""
     suffixes = {*AUDIO_SUFFIXES, *_OTHER_AUDIO_SUFFIXES}
-    paths = visible(folder, pattern)
-    return [path for path in paths if path.suffix.lower() in suffixes and not path.is_dir()]
+    found = visible(folder, pattern)
+    paths = [path for path in found if path.suffix.lower() in suffixes and not path.is_dir()]
+    if others := {path for path in paths if path.suffix.lower() in _OTHER_AUDIO_SUFFIXES}:
+        converted = {path.with_suffix("") for path in paths if path not in others}
+        return [p for p in paths if p not in others or p.with_suffix("") not in converted]
+    return paths

@@ -112,3 +112,22 @@ def test_an_mp3_file_is_not_cut_short_in_silence(write_audio, fault):
         with pytest.warns(RuntimeWarning, match=r"only the first .* s of .*a\.mp3.*ffmpeg"):
             read()
     assert len(load_audio(path, max_length=100)) == len(load_part(path, 50, 100)) == 100
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("name", "option"), [("a.wav", "-ignore_length 1 "), ("a.ogg", "")])
+def test_sound_past_a_stale_header_or_a_first_stream_is_pointed_out(tmp_path, name, option):
+    path, samples = tmp_path / name, np.random.default_rng(0).uniform(-0.1, 0.1, 80000)
+    soundfile.write(path, samples, 16000)
+    whole = path.read_bytes()
+    soundfile.write(path, samples[:16000], 16000)
+    first = path.read_bytes()
+    readers = decoded_info, load_audio, lambda path: list(stream_audio(path))
+    for harmless in b"", bytes(50000), b"ID3\4" + bytes(range(256)) * 99:
+        path.write_bytes(first + harmless)
+        for read in readers:
+            read(path)
+    path.write_bytes(first + (whole[len(first) :] if name == "a.wav" else whole))
+    for read in readers:
+        with pytest.warns(RuntimeWarning, match=rf"only the first 1\.0 s .* ffmpeg {option}-i"):
+            read(path)
