@@ -176,6 +176,12 @@ def test_soft_values_and_ratings(read):
         ("0.5 1.2 dog\n1\t2\tdog\n", "line 2: the onset must be"),
         ("O.5 1.2 dog\n1 2 dog\n", "line 1: the onset must be"),
         ("0:05 0:07 dog\n70 80 dog\n", "line 1: the onset must be .* got '0:05'"),
+        ("0.5-1.2 dog\n2 3 dog\n", "line 1: the onset must be"),
+        ("0.5s 1.2s dog\n2 3 dog\n", "line 1: the onset must be"),
+        ("a.wav\tdog\t0.5\t1.2\t0.9\n", "line 1: there is no header"),
+        ("site,file,start,end,label\nn,a.wav,0,1,x\ns,a.wav,0,1,x\n", "line 3: .* both n and s"),
+        (f"{RAVEN}\tAnnotation\tObserver\n1\tS\t1\t0\t1\t0\t9\t\tJB\n", "line 1: .*is unclear"),
+        (f"{RAVEN}\tClass\tCall\n1\tS\t1\t0\t1\t0\t9\t1\tsong\n", "line 1: .*class, call"),
         ("0.5\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
         ("0 1 dog\n1 2 dog 0.7\n", "line 2: 4 fields under 3"),
         ("a.wav\t0\t1\tdog\nb.wav 1 2 dog\n", "line 2: 'b.wav 1 2 dog' is one cell"),
@@ -367,3 +373,54 @@ def test_a_remark_among_the_rows_is_no_clip(tmp_path):
     (path := tmp_path / "a.csv").write_text("filename,onset,offset,event_label\n#1.wav\n# day 2\n")
     with pytest.raises(ValueError, match=r"^[^\n]*line 3: '# day 2' is a remark"):
         read_events(path)
+
+
+@pytest.mark.parametrize(("column", "label"), [("Class", "1"), ("Label", "NA"), ("Call", "song")])
+def test_who_labelled_and_how_well_is_no_raven_label(read, column, label):
+    table = f"{RAVEN}\tObserver\t{column}\tQuality\n1\tS\t1\t0\t1\t0\t9\tJB\t{label}\tgood\n"
+    assert read(table).event_label.tolist() == [label]
+
+
+@pytest.mark.parametrize(
+    "header", ["start,end,offset", "start_time,end_time,onset", "onset,offset,start"]
+)
+def test_times_come_from_a_matching_pair(read, header):
+    assert values(read(f"{header},label\n1,2,30,dog\n")) == [["a.wav", 1, 2, "dog"]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("start,end,class,species\n0,1,Aves,wren\n", {"label_column": "species"}, "from class"),
+        (
+            f"{RAVEN}\tSpecies\tAnnotation\n1\tS\t1\t0\t1\t0\t9\twren\tfaint\n",
+            {"label_column": "species"},
+            "from annotation, and not from species",
+        ),
+        ("ytid,start,end,label\nx,0,1,wren\ny,0,1,wren\n", {}, "to be in a.wav; if ytid"),
+    ],
+)
+def test_a_column_that_may_have_been_meant_gets_a_warning(
+    read, tmp_path, content, options, message
+):
+    with pytest.warns(UserWarning, match=f"line 1: .*{message}"):
+        read(content)
+    (tmp_path / "a.wav").touch()
+    assert set(read(content, **options).event_label) == {"wren"}
+
+
+def test_a_selection_that_runs_into_the_next_file_gets_a_warning(read):
+    header = "Begin Time (s),End Time (s),Begin File,End File,Annotation"
+    with pytest.warns(UserWarning, match=r"\(1\):\n.*line 3: .* not that in b\.wav"):
+        read(f"{header}\n0,1,a.wav,a.wav,x\n4,8,a.wav,b.wav,x\n")
+
+
+def test_the_name_map_in_a_folder_is_no_label_file(tmp_path):
+    (tmp_path / "a.txt").write_text("0\t1\tWOTH\n")
+    (tmp_path / "names.tsv").write_text("WOTH\twood thrush\n")
+    events = read_events(tmp_path, names=tmp_path / "names.tsv")
+    assert values(events) == [["a.wav", 0, 1, "wood thrush"]]
+    (tmp_path / "names.tsv").write_text("site,lat,lon,habitat\nnorth,1.5,2.5,fen\n")
+    with pytest.raises(ValueError, match=r"no known header.*pattern= picks"):
+        read_events(tmp_path)

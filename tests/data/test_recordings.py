@@ -218,3 +218,43 @@ def test_a_further_recording_hardly_moves_the_others(seed):
         before = now
     assert max(moves[:56]) <= 2
     assert not any(moves[57:])
+
+
+def ids_in(folder):
+    corpus = labelled_recordings(folder, ".", None, None)
+    return {clip.id: len(clip.events) for clip in corpus.splits["train"]}
+
+
+@pytest.mark.parametrize("written", ["site/a.wav", "a.wav", "old/site/a.mp3"])
+@pytest.mark.parametrize("now", ["a.wav", "2025/site/a.wav", "site/a.flac"])
+def test_a_raven_table_follows_the_recording_that_it_lies_beside(tmp_path, written, now):
+    write_table(tmp_path / "events.tsv", (written, 0.1, 0.2, "dog"))
+    write_tone(path := tmp_path / "moved" / now, 0.3)
+    table = path.with_suffix(".Table.1.selections.txt")
+    write_events(read_events(tmp_path / "events.tsv"), table, "raven")
+    assert ids_in(tmp_path / "moved") == {now: 1}
+
+
+def test_a_tables_paths_may_start_beside_it_or_at_the_top(tmp_path):
+    for name in "north/audio/a.wav", "south/b.wav":
+        write_tone(tmp_path / name, 0.3)
+    write_table(tmp_path / "north/all.tsv", ("audio/a.wav", 0, 0.1, "dog"), ("south/b.wav",))
+    assert ids_in(tmp_path) == {"north/audio/a.wav": 1, "south/b.wav": 0}
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("e\u0301", "\xe9"), ("\xe9", "e\u0301")])
+def test_accents_find_their_file_however_they_are_spelt(tmp_path, on_disk, typed):
+    for number in 1, 2:
+        write_tone(tmp_path / f"{on_disk}{number}.flac", 0.3)
+    write_table(tmp_path / "all.tsv", (f"{typed}1.flac", 0, 0.1, "dog"))
+    (tmp_path / f"{typed}2.txt").write_text("0\t0.1\tdog\n")
+    assert list(ids_in(tmp_path).values()) == [1, 1]
+
+
+def test_an_original_may_stay_beside_its_conversion(tmp_path):
+    write_labelled(tmp_path, "a.flac")
+    (tmp_path / "a.m4a").write_bytes(bytes(99))
+    assert ids_in(tmp_path) == {"a.flac": 1}
+    (tmp_path / "a.flac").unlink()
+    with pytest.raises(ValueError, match="ffmpeg"):
+        ids_in(tmp_path)

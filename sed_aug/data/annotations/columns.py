@@ -15,6 +15,11 @@ def _time_names(*words: str) -> tuple[str, ...]:
     return words[0], *(word + time + unit for unit, time, word in spelt)
 
 
+# A table may have a `start`, an `end`, and an `offset` that means something else.
+TIME_PAIRS = (
+    {"onset": _time_names("onset"), "offset": _time_names("offset")},
+    {"onset": _time_names("start", "begin"), "offset": _time_names("end", "stop")},
+)
 # Each column's names, the preferred one first.
 NAMES = {
     "filename": ("filename", "segment_id", "audio_filename", "audiofilename", "file", "fname"),
@@ -25,6 +30,11 @@ NAMES = {
 }
 REMARKS = {"", "note", "notes", "remark", "remarks", "comment", "comments"}
 RECORDING = re.compile(r"((audio|sound)[_.]?)?(files?|recording|clip)(_?(id|name|path))?")
+FOLDERS = {"folder", "subfolder", "dir", "directory", "site", "recorder"}
+NO_LABELS = {
+    *("observer", "annotator", "analyst", "reviewer", "labeler", "labeller"),
+    *("quality", "date", "location", *FOLDERS),
+}
 
 
 def column_name(cell: str) -> str:

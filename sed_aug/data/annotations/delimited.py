@@ -4,7 +4,7 @@ import math
 from functools import cache
 from pathlib import Path
 
-from sed_aug.data.annotations.columns import column_name
+from sed_aug.data.annotations.columns import FOLDERS, column_name
 from sed_aug.data.annotations.layouts import Layout
 from sed_aug.data.annotations.naming import has_audio_suffix, looks_like_a_row
 from sed_aug.data.annotations.rows import WRONG_ROWS, Row, new_row, place
@@ -23,10 +23,15 @@ def strong_rows(
     at_onset, at_offset, at_label = (layout.places[n] for n in ("onset", "offset", "event_label"))
     name_of, label_in, times = cache(filename_of), cache(label_of), Times()
     rows, confidences = [], Confidences(path, bool(layout.header), findings)
+    unread = (at for at in range(len(layout.header)) if at not in layout.places.values())
+    at_folder = next((at for at in unread if layout.header[at] in FOLDERS), None)
+    folders: dict[str, str] = {}
     for line, cells in table:
         try:
             full = cells if len(cells) == layout.width else padded(cells, layout)
             name = recording if at_name is None else name_of(full[at_name])
+            if at_name is not None and at_folder is not None and (folder := full[at_folder]):
+                _require_one_folder(name, folders.setdefault(name, folder), folder)
             onset, offset, label = full[at_onset], full[at_offset], label_in(full[at_label])
             if onset.lower() in NO_VALUE and {offset.lower(), label.lower()} <= NO_VALUE:
                 if at_name is not None:
@@ -118,6 +123,11 @@ def filename_of(cell: str) -> str:
     if not cell:
         raise ValueError("the filename is empty")
     return unguarded(cell)
+
+
+def _require_one_folder(name: str, first: str, folder: str) -> None:
+    if folder != first:
+        raise ValueError(f"{name} is in both {first} and {folder}: put the folder in the filename")
 
 
 def _require_name(name: str) -> None:

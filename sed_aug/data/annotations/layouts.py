@@ -9,6 +9,7 @@ from sed_aug.data.annotations.columns import (
     NAMES,
     RECORDING,
     REMARKS,
+    TIME_PAIRS,
     column_name,
     has,
     has_only,
@@ -23,7 +24,7 @@ _LINES_ABOVE_HEADER = 50
 _MARKS = SEPARATORS.replace(" ", "")
 _HEADER_WORD = re.compile("file|fname|segment|onset|start|begin", re.IGNORECASE)
 _AUDIOSET_ID = re.compile(r"/[mgt]/\w+\W")
-_TWO_TIMES = re.compile(r"\s*\d[\d.,]*[\s;,|]+\d")
+_TWO_TIMES = re.compile(r"\s*(\d[\d.,]*[\s;,|]+|\d+[.,]\d+ ?(s|sec)?[\s;|\u2013-]+)\d")
 _FINE_TIME = re.compile(r"\d*[.,:]\d[\d.,:]*")
 _EVENT = ("onset", "offset", "event_label")
 
@@ -99,6 +100,9 @@ def _headed(
     if {"segment_id", "present"} <= set(header):
         raise LookupTable(f"{path} lists AudioSet's frames, absent classes too, and no events")
     names: dict[str, Sequence[str]] = dict(NAMES)
+    for pair in reversed(TIME_PAIRS):
+        if all(set(header) & set(each) for each in pair.values()):
+            names |= pair
     if kind == "raven":
         names |= {"onset": ["begin_time_(s)"], "offset": ["end_time_(s)"], "event_label": []}
     # The name may be meant for other files, if this one has no column to choose.
@@ -161,6 +165,8 @@ def _bare_columns(cells: list[str], in_words: bool = False) -> tuple[str, ...] |
     soft = ("confidence",)
     if re.fullmatch("nn.?|nn..", shape):
         return _EVENT + soft * (len(shape) == 4)
+    if shape == "ttnnn" and _FINE_TIME.fullmatch(cells[4]):  # a score, and so no label
+        return None
     if re.fullmatch("t.nn...|ttnn.{1,2}", shape):  # TUT: path, scene, event, source, recording
         return ("filename", "", *_EVENT, "", "")
     if re.fullmatch("tnn.n?", shape):

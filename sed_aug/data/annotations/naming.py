@@ -1,9 +1,11 @@
 """How a label file is named after its recording, and how a name finds its recording."""
 
+import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from sed_aug import arguments
 from sed_aug.features.audio import AUDIO_SUFFIXES
@@ -59,6 +61,21 @@ class Recordings:
         self.folder = folder
         self._by_stem: dict[str, dict[str, list[str]]] = {}
 
+    def has(self, name: str) -> bool:
+        return os.path.isfile(self.folder / name)
+
+    def placed(self, name: str, parent: str, own: str) -> str:
+        """The path of `name` in a table that lies in `parent`, and is named after `own`, if any.
+
+        A bare name is beside the table. One with folders may start there too, and a table that
+        has moved with its recording, or outlived its conversion, still has the old name.
+        """
+        beside = posixpath.join(parent, name)
+        places = [name, beside] if "/" in name else [beside]
+        if own and PurePosixPath(own).stem == PurePosixPath(name).stem:
+            places.append(own)
+        return next(filter(self.has, places), places[0]) if len(set(places)) > 1 else places[0]
+
     def labelled_by(self, label_file: str) -> str:
         """The recording that a label file is named after: the one that is there, or a .wav."""
         stems = posixpath.splitext(label_file)[0], _stem(label_file)
@@ -69,6 +86,9 @@ class Recordings:
         name = Path(name).as_posix() if "/" in name else name
         if "\\" in name and not (self.folder / name).exists():  # as Windows spells it
             name = PureWindowsPath(name).as_posix()
+        if not name.isascii() and not self.has(name):  # macOS spells accents apart
+            forms = unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)
+            name = next(filter(self.has, forms), name)
         if has_audio_suffix(name) or (self.folder / name).is_file():
             return name
         return next(filter(None, map(self._with_stem, _spellings(name))), name)
@@ -78,12 +98,15 @@ class Recordings:
         if parent not in self._by_stem:
             stems = self._by_stem[parent] = {}
             for path in audio_files(self.folder / parent, "*"):
-                stems.setdefault(path.stem, []).append(path.name)
-        files = self._by_stem[parent].get(stem, [])
-        if len(files) > 1 and stem + _USUAL_SUFFIX not in files:
-            raise ValueError(f"{name} could be {' or '.join(files)}: add the suffix to the name")
-        file = stem + _USUAL_SUFFIX if len(files) > 1 else next(iter(files), None)
-        return file and posixpath.join(parent, file)
+                stems.setdefault(unicodedata.normalize("NFC", path.stem), []).append(path.name)
+        files = self._by_stem[parent].get(unicodedata.normalize("NFC", stem), [])
+        likeliest = [file for file in files if file.endswith(_USUAL_SUFFIX)] or files
+        if len(likeliest) > 1:
+            raise ValueError(
+                f"{name} could be {' or '.join(files)} in {self.folder / parent}: add the suffix "
+                "to the name"
+            )
+        return posixpath.join(parent, likeliest[0]) if files else None
 
 
 def _stem(label_file: str) -> str:

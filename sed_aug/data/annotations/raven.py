@@ -5,11 +5,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from sed_aug.data.annotations.columns import REMARKS, position
+from sed_aug.data.annotations.columns import NAMES, NO_LABELS, REMARKS, position
 from sed_aug.data.annotations.delimited import Confidences, filename_of, is_header, padded
+from sed_aug.data.annotations.doubts import not_taken
 from sed_aug.data.annotations.layouts import Layout
 from sed_aug.data.annotations.naming import has_audio_suffix
-from sed_aug.data.annotations.rows import WRONG_ROWS, Row, place
+from sed_aug.data.annotations.rows import UNCLEAR_COLUMNS, WRONG_ROWS, Row, place
 from sed_aug.data.annotations.text import Cells
 from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of
 from sed_aug.data.findings import Findings
@@ -40,7 +41,7 @@ def raven_rows(
         at = position(path, layout.skip, layout.header, names)
         return [] if at is None else [cells[at] for cells in records]
 
-    labels = column(_label_column(path, layout, records))
+    labels = column(_label_column(path, layout, records, findings))
     named = _files(column("begin_file"), column("begin_path")) or _typed_files(layout, records)
     files = named or [recording] * len(records)
     begins, ends = column("begin_time_(s)"), column("end_time_(s)")
@@ -71,6 +72,10 @@ def raven_rows(
             row = row._replace(confidence=confidence)
         views.setdefault((selections[at], *row[2:5]), []).append(row)
     times.check_marks(path)
+    for line, first, last in zip(lines, column("begin_file"), column("end_file"), strict=False):
+        if last not in ("", first):
+            message = f"{place(path, line)}: only its part in {first} counts, not that in {last}"
+            findings.warn("selections across two files", message)
     rows: list[Row] = []
     for same in views.values():
         by_label = {row.event_label: row for row in reversed(same) if row.event_label}
@@ -80,7 +85,9 @@ def raven_rows(
     return confidences.settled(rows)
 
 
-def _label_column(path: Path, layout: Layout, records: Sequence[list[str]]) -> str:
+def _label_column(
+    path: Path, layout: Layout, records: Sequence[list[str]], findings: Findings
+) -> str:
     if "event_label" in layout.places:
         return layout.header[layout.places["event_label"]]
     own = {
@@ -93,8 +100,12 @@ def _label_column(path: Path, layout: Layout, records: Sequence[list[str]]) -> s
     texts = [
         name
         for name, cells in own.items()
-        if not all(is_number(cell) or cell.lower() in NO_VALUE for cell in cells)
+        if cells and name not in NO_LABELS
+        if name in NAMES["event_label"]
+        or not all(is_number(cell) or cell.lower() in NO_VALUE for cell in cells)
     ]
+    if len(usual) > 1:
+        findings.warn(UNCLEAR_COLUMNS, f"{place(path, layout.skip)}: {not_taken(*usual)}")
     if usual:
         return usual[0]
     # Remarks may be the only text where the labels are numbers, or have not been typed yet.

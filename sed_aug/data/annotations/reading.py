@@ -1,19 +1,30 @@
 """Reading a label file of any format, or a folder of them."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 
 from sed_aug.data.annotations.delimited import strong_rows, untimed_rows
+from sed_aug.data.annotations.doubts import rival_labels, unread_recordings
 from sed_aug.data.annotations.jams import jams_rows
-from sed_aug.data.annotations.layouts import layout_of
+from sed_aug.data.annotations.layouts import Layout, layout_of
 from sed_aug.data.annotations.lookups import Names, read_names
 from sed_aug.data.annotations.naming import Recordings, is_label_file
 from sed_aug.data.annotations.raven import raven_rows
-from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Row, as_table, in_bulk
+from sed_aug.data.annotations.rows import (
+    COLUMNS,
+    UNCLEAR_COLUMNS,
+    LookupTable,
+    NoEventTable,
+    Row,
+    as_table,
+    in_bulk,
+    place,
+)
 from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened, rows_of
 from sed_aug.data.findings import Findings, gathered
 from sed_aug.features.folders import visible
@@ -68,6 +79,7 @@ class LabelReader:
         self.findings, self.pattern = findings, pattern
         self.label_column = None if label_column is None else str(label_column)
         self.names = None if names is None else read_names(names)
+        self._names_file = Path(names).resolve() if isinstance(names, str | Path) else None
         self.ignore = set(map(str, ignore if _is_list(ignore) else [ignore]))
         self.with_unreadable_labels: set[Path] = set()
 
@@ -84,7 +96,10 @@ class LabelReader:
 
     def label_files(self, folder: Path) -> list[Path]:
         paths = visible(folder, f"**/{self.pattern}")
-        return [path for path in paths if is_label_file(path) and path.is_file()]
+        paths = [path for path in paths if is_label_file(path) and path.is_file()]
+        if names := self._names_file:
+            return [path for path in paths if path.name != names.name or path.resolve() != names]
+        return paths
 
     def _folder(self, folder: Path, recordings: Recordings, notes_beside: bool) -> list[Row]:
         paths = self.label_files(folder)
@@ -116,12 +131,16 @@ class LabelReader:
     def _note_unreadable(
         self, error: Exception, name: str, recordings: Recordings, notes_beside: bool
     ) -> None:
+        is_stray = False
         with suppress(ValueError):  # then `error` says that the name is unclear
-            self.with_unreadable_labels.add(recordings.folder / recordings.labelled_by(name))
-        if not isinstance(error, NoEventTable):
+            self.with_unreadable_labels.add(own := recordings.folder / recordings.labelled_by(name))
+            is_stray = not own.exists()
+        if isinstance(error, OSError):
             self.findings.error(UNREADABLE, error)
-        elif notes_beside and not (recordings.folder / recordings.labelled_by(name)).exists():
+        elif notes_beside and is_stray and isinstance(error, NoEventTable):
             self.findings.warn("files that were passed over", error)
+        elif not (is_stray or isinstance(error, NoEventTable)):
+            self.findings.error(UNREADABLE, error)
         else:
             self.findings.error(UNREADABLE, f"{error}; pattern= picks the files to read")
 
@@ -138,24 +157,33 @@ class LabelReader:
             table = rows_of(path, file, layout.skip, layout.separator, raven or not layout.header)
             single = raven or "filename" not in layout.places
             recording = recordings.labelled_by(name) if single else ""
-            blank = path.suffix.lower() in (".csv", ".tsv") and not "".join(head).strip()
-            if blank and not (recordings.folder / recording).exists():
+            absent = recording if single and not recordings.has(recording) else None
+            if absent and path.suffix.lower() in (".csv", ".tsv") and not "".join(head).strip():
                 raise NoEventTable(f"{path} is empty, and no recording has its name")
+            self._note_doubts(path, layout, head, absent)
             if raven:
                 rows = raven_rows(path, layout, table, recording, self.findings)
             elif layout.kind == "strong":
                 rows = strong_rows(path, layout, table, recording, self.findings)
             else:
                 rows = untimed_rows(path, layout, table, self.findings)
-        if parent := posixpath.dirname(name):
-            rows = [
-                row if "/" in row.filename else row._replace(filename=f"{parent}/{row.filename}")
-                for row in rows
-            ]
+        if (parent := posixpath.dirname(name)) or raven:
+            placed = cache(partial(recordings.placed, parent=parent, own=recording))
+            rows = [row._replace(filename=placed(row.filename)) for row in rows]
         beside = path.with_name(_AUDIOSET_NAMES)
         if names is None and "segment_id" in layout.header and beside.exists():
             names = read_names(beside)
         return self._relabelled(rows or [Row(path, 0, recording)] * single, names)
+
+    def _note_doubts(
+        self, path: Path, layout: Layout, head: Sequence[str], absent: str | None
+    ) -> None:
+        """`absent` is the recording that the file is named after, if that is not there."""
+        doubts = [*rival_labels(layout)] if self.label_column is None else []
+        if absent and layout.kind == "strong":
+            doubts += unread_recordings(layout, head, absent)
+        for doubt in doubts:
+            self.findings.warn(UNCLEAR_COLUMNS, f"{place(path, layout.skip)}: {doubt}")
 
     def _relabelled(self, rows: list[Row], names: dict[str, str] | None) -> list[Row]:
         if names:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pandas as pd
 
 COLUMNS = ("filename", "onset", "offset", "event_label")
-WRONG_ROWS = "wrong rows"
+WRONG_ROWS, UNCLEAR_COLUMNS = "wrong rows", "unclear columns"
 
 
 class Row(NamedTuple):
