@@ -18,6 +18,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--collar", type=float, default=0.2, help="of event F1, in seconds; default: %(default)s")
     add("--threshold", type=float, help="of F1; default: 0.5 for frame scores, none for events")
     add("--label-column", metavar="NAME", help="where the labels' table has its classes")
+    add("--predicted-column", metavar="NAME", help="where the predictions' table has them")
     add("--names", type=Path, metavar="TABLE", help="new names for the labels' classes")
     add("--ignore", nargs="+", default=[], metavar="LABEL", help="labels to leave out")
     add("--pattern", default="*", help="which files to read in a folder of labels")

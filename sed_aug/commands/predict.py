@@ -25,7 +25,9 @@ _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
 def main(argv: list[str] | None = None) -> None:
-    options = _parser().parse_intermixed_args(argv)
+    options = _parser().parse_intermixed_args(
+        _formats_joined(sys.argv[1:] if argv is None else argv)
+    )
     with reported():
         from sed_aug import arguments
         from sed_aug.data.annotations import FORMATS
@@ -60,6 +62,22 @@ def main(argv: list[str] | None = None) -> None:
             )
         if failed := len(problems) + len(recordings) - len(events):
             raise ValueError(f"{failed} of the inputs got no predictions")
+
+
+def _formats_joined(words: list[str]) -> list[str]:
+    """So that in `-f raven run audio`, argparse does not take the paths for further formats."""
+    from sed_aug.data.annotations import FORMATS
+
+    joined: list[str] = []
+    for word in words:
+        last, is_format = "".join(joined[-1:]), set(word.split(",")) <= set(FORMATS)
+        if is_format and last in ("-f", "--format"):
+            joined[-1] = f"--format={word}"
+        elif is_format and last.startswith("--format="):
+            joined[-1] += f",{word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _predict(

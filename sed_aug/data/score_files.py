@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from sed_aug.data.annotations.columns import has
-from sed_aug.data.annotations.values import guarded, unguarded
+from sed_aug.data.annotations.columns import column_name, has
+from sed_aug.data.annotations.text import cells_of
+from sed_aug.data.annotations.values import guarded, is_number, unguarded
 from sed_aug.features.folders import visible
 from sed_aug.metrics import ClipScores
 from sed_aug.metrics.clip_scores import checked_clip
@@ -20,6 +21,7 @@ TIME_DIGITS = 6
 
 _TIMES = ["onset", "offset"]
 _SUFFIX = ".tsv"
+_SEPARATORS = "\t;,"
 _SAMPLED_BYTES = 1 << 16
 
 
@@ -75,11 +77,14 @@ def read_scores(paths: Mapping[str, Path]) -> tuple[dict[str, ClipScores], list[
 
 def _read(path: Path) -> tuple[list[str], ClipScores]:
     with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="ignore"):
-        header = next(csv.reader(file, delimiter="\t"), [])
+        lines = _filled(file)
+        separator, header = _header(next(lines, ""))
         classes = [unguarded(name) for name in header[2:]]
-        if header[:2] != _TIMES or not classes or len(set(classes)) < len(classes):
+        if not classes or len(set(classes)) < len(classes):
             raise ValueError("the header must be onset, offset and each class once")
-        rows = np.loadtxt(file, delimiter="\t", ndmin=2)
+        if separator != ",":
+            lines = (line.replace(",", ".") for line in lines)
+        rows = np.loadtxt(lines, delimiter=separator, comments=None, quotechar='"', ndmin=2)
     if rows.shape[1] != len(header):
         raise ValueError(f"it must have rows of {len(header)} numbers, as its header says")
     if len(gaps := np.flatnonzero(~(abs(rows[1:, 0] - rows[:-1, 1]) <= 10**-TIME_DIGITS))):
@@ -88,19 +93,34 @@ def _read(path: Path) -> tuple[list[str], ClipScores]:
     return classes, checked_clip("the table", clip, len(classes))
 
 
+def _filled(lines: Iterable[str]) -> Iterator[str]:
+    return (line for line in lines if line.strip(f"{_SEPARATORS} \n"))
+
+
+def _header(line: str) -> tuple[str, list[str]]:
+    """The separator and the names, or no names if they do not start with the times."""
+    for separator in _SEPARATORS:
+        if [*map(column_name, (names := cells_of(line, separator))[:2])] == _TIMES:
+            return separator, names
+    return _SEPARATORS[0], []
+
+
 def _head(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(_SAMPLED_BYTES)
 
 
+def _first_lines(head: bytes) -> list[str]:
+    return [*_filled(head.decode("utf-8-sig", "replace").splitlines()), "", ""][:2]
+
+
 def _holds_scores(path: Path) -> bool:
-    header, row, *_ = [*_head(path).decode("utf-8-sig", "replace").splitlines(), "", ""]
-    names = header.split("\t")
-    try:
-        float(row.split("\t")[2])
-    except (IndexError, ValueError):
+    header, row = _first_lines(_head(path))
+    separator, names = _header(header)
+    if not names or has(set(map(column_name, names)), "event_label"):
         return False
-    return names[:2] == _TIMES and not has(set(names), "event_label")
+    first = "".join(cells_of(row, separator)[2:3])
+    return is_number(first) or first.lower().lstrip("-") in ("nan", "inf")
 
 
 def _require_within_limits(paths: Iterable[Path]) -> None:
@@ -109,7 +129,8 @@ def _require_within_limits(paths: Iterable[Path]) -> None:
     for path in paths:
         head = _head(path)
         scale = path.stat().st_size / max(len(head), 1)
-        scores += scale * (head.count(b"\t") - head.count(b"\n"))
+        separator, _ = _header(_first_lines(head)[0])
+        scores += scale * (head.count(separator.encode()) - head.count(b"\n"))
         frames += scale * head.count(b"\n")
         if scores > MAX_SCORES or frames > MAX_FRAMES:
             raise ValueError(

@@ -1,6 +1,7 @@
 """Scoring predictions on disk against labels on disk, which need not cover the same clips."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,13 +15,14 @@ from sed_aug.data.corpus import true_events
 from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.events import Event
 from sed_aug.features.folders import audio_files
-from sed_aug.inference.listings import read_listing
+from sed_aug.inference.listings import Listing, read_listing
 from sed_aug.inference.outputs import DURATIONS, PARTS
-from sed_aug.inference.pairing import looked_up, paired
+from sed_aug.inference.pairing import looked_up, namesakes, paired
 from sed_aug.metrics.corpus import TICKS_PER_SECOND
 from sed_aug.metrics.roc import SECONDS_PER_HOUR
 
 MAX_HOURS = 10_000
+_SAME_DURATION = 0.5  # seconds; other systems pad or cut a clip to whole frames
 
 _Events = Mapping[str, Sequence[Event]]
 
@@ -31,6 +33,9 @@ class Mismatches(NamedTuple):
     clips_without_duration: list[str]
     classes_only_in_labels: list[str]
     classes_only_in_predictions: list[str]
+    clips_with_namesakes: list[str]
+    clips_of_two_durations: list[str]
+    clips_with_late_events: list[str]
 
 
 class Evaluation(NamedTuple):
@@ -52,6 +57,7 @@ def evaluate_files(
     audio: str | Path | None = None,
     collar: float = 0.2,
     threshold: float | None = None,
+    predicted_column: str | None = None,
     **label_options: Any,
 ) -> Evaluation:
     """Scores every labelled clip; one that has no predictions has missed all its events.
@@ -60,6 +66,7 @@ def evaluate_files(
         predictions: events or frame scores, or the whole folder that `predict` wrote.
         durations, audio: a table of the clips' seconds, or the folder with their audio.
         threshold: of F1; by default 0.5 for frame scores, and none for events.
+        predicted_column: where a table of predictions has its classes.
         label_options: the arguments of `read_events` for the labels.
     """
     arguments.number("collar", collar, low=0)
@@ -68,36 +75,39 @@ def evaluate_files(
     source = _source(Path(predictions))
     truth, points = _truth(Path(labels), audio, label_options)
     files = score_files(source)
-    listing = None if files else read_listing(source)
+    listing = None if files else _predicted(source, predicted_column)
     predicted: Collection[str] = files if listing is None else listing.events
     if not (pairs := paired(truth, predicted)):
         raise ValueError(
             f"{source} and {labels} have no clip in common: the first has "
             f"{next(iter(predicted), 'none')}, the second {next(iter(truth), 'none')}"
         )
-    seconds = _stated_seconds(truth, durations, audio)
-
+    stated = _stated_seconds(truth, durations, audio)
     found: _Events = {}
     if listing is None:
         scores, own_classes = read_scores({clip: files[pairs[clip]] for clip in pairs})
-        seconds = {clip: float(each.edges[-1]) for clip, each in scores.items()} | seconds
+        own = {clip: float(each.edges[-1]) for clip, each in scores.items()}
     else:
         found = {clip: listing.events[pairs[clip]] if clip in pairs else [] for clip in truth}
         own_classes = _classes_in(found)
         points += listing.points
-        if len(seconds) < len(truth) and (beside := source.parent / DURATIONS).is_file():
-            seconds = looked_up(truth, read_durations(beside)) | seconds
-    true_classes = _classes_in(truth)
+        beside = source.parent / DURATIONS
+        own = _seconds_beside(truth, beside, needed=len(stated) < len(truth))
+    seconds, true_classes = own | stated, _classes_in(truth)
+    events = {clip: [*truth[clip], *found.get(clip, ())] for clip in truth}
+    unpaired = [clip for clip in truth if clip not in pairs]
     mismatches = Mismatches(
-        [clip for clip in truth if clip not in pairs],
+        unpaired,
         sorted(set(predicted) - set(pairs.values())),
         [clip for clip in truth if clip not in seconds],
         sorted(set(true_classes) - set(own_classes)),
         sorted(set(own_classes) - set(true_classes)),
+        namesakes(unpaired, pairs.values()),
+        [clip for clip in own if abs(own[clip] - seconds[clip]) > _SAME_DURATION],
+        [clip for clip in seconds if any(each.onset >= seconds[clip] for each in events[clip])],
     )
     for clip in mismatches.clips_without_duration:
-        offsets = (event.offset for event in [*truth[clip], *found.get(clip, ())])
-        seconds[clip] = max(offsets, default=1 / TICKS_PER_SECOND)
+        seconds[clip] = max((each.offset for each in events[clip]), default=1 / TICKS_PER_SECOND)
     if (hours := sum(seconds.values()) / SECONDS_PER_HOUR) > MAX_HOURS:
         raise ValueError(
             f"the clips last {hours:,.0f} hours, and the limit is {MAX_HOURS:,}: are the times "
@@ -126,6 +136,23 @@ def _source(path: Path) -> Path:
         raise FileNotFoundError(f"there is no file or folder {path}")
     parts = [path / name for name in PARTS if (path / DURATIONS).is_file()]
     return next((part for part in parts if part.exists()), path)
+
+
+def _predicted(path: Path, column: str | None) -> Listing:
+    try:
+        return read_listing(path, label_column=column)
+    except ValueError as error:
+        if "label_column" in str(error):
+            error.add_note("For predictions, that is --predicted-column.")
+        raise
+
+
+def _seconds_beside(clips: Collection[str], table: Path, needed: bool) -> dict[str, float]:
+    """Those that `predict` wrote. Where they only serve as a check, any file may have the name."""
+    with suppress(*() if needed else (ValueError,)):
+        if table.is_file():
+            return looked_up(clips, read_durations(table))
+    return {}
 
 
 def _truth(path: Path, audio: str | Path | None, options: dict[str, Any]) -> tuple[_Events, int]:

@@ -39,6 +39,12 @@ def looked_up(names: Iterable[str], values: Mapping[str, Value]) -> dict[str, Va
     return {name: values[other] for name, other in paired(names, values).items()}
 
 
+def namesakes(names: Iterable[str], others: Iterable[str]) -> list[str]:
+    """Those of `names` that one of `others` would stand for, with more folders in front."""
+    stems = {stem for other in others for stem in _stem(other)}
+    return [name for name in names if stems.intersection(_tails(name))]
+
+
 def _by_spelling(names: list[str], spellings: _Spellings) -> dict[str, list[str]]:
     found = defaultdict(list)
     for name in names:

@@ -1,6 +1,7 @@
 """A trained model, applied to audio of any length."""
 
 import math
+import warnings
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -114,6 +115,8 @@ class Predictor:
         clip_id = clip_id or source.name
         if self._embeddings and clip_id is None:
             raise ValueError("a waveform needs a clip_id, by which to find its embeddings")
+        if self._embeddings and clip_id and source.name:
+            _warn_of_namesakes(self._embeddings, clip_id, Path(audio))
         size, hop = self._window_frames, self._hop_frames
         windows = streams.windows(source, size * self._label_samples, hop * self._label_samples)
         scores = streams.cross_faded(
@@ -164,6 +167,16 @@ class Predictor:
                 piece = timed_scores(piece, self.label_seconds, source.duration - edges[0]).scores
                 edges = np.append(edges[: piece.shape[1]], source.duration)
             yield ClipScores(piece, edges)
+
+
+def _warn_of_namesakes(embeddings: StoredStream, clip_id: str, audio: Path) -> None:
+    """Recorders at different sites give their files the same names."""
+    parts = audio.absolute().parts
+    for count in range(len(Path(clip_id).parts) + 1, len(parts)):
+        if (other := embeddings.path("/".join(parts[-count:]))).exists():
+            used = embeddings.path(clip_id)
+            message = f"{used} is taken for the embeddings of {audio}, though {other} fits it too"
+            warnings.warn(f"{message}: for that, name its subfolder", stacklevel=3)
 
 
 def _checked_device(device: str | torch.device) -> torch.device:

@@ -19,6 +19,12 @@ _TREATMENTS = {
     ),
     "classes_only_in_labels": "Classes only in the labels, whose events count as missed",
     "classes_only_in_predictions": "Classes only in the predictions, left out of the averages",
+    "clips_with_namesakes": (
+        "Clips whose predictions may have gone to a namesake in another folder; predict on the "
+        "folder that holds both"
+    ),
+    "clips_of_two_durations": "Clips that have another duration in the predictions",
+    "clips_with_late_events": "Clips with events past their end, as if not all were in seconds",
 }
 _CURVES = {
     "frame scores": "PSDS covers all thresholds",
@@ -30,6 +36,8 @@ _CURVES = {
 def as_text(evaluation: Evaluation) -> str:
     threshold, report = evaluation.threshold, evaluation.report
     counted = "every detection" if threshold is None else f"what is above {threshold:g}"
+    if threshold is not None and threshold < 1 and evaluation.kind == "detections":
+        counted = "every detection: --threshold needs a column named confidence"
     lines = [
         f"{evaluation.source}: {evaluation.kind}; {evaluation.clips} labelled clips, "
         f"{evaluation.hours:.3g} hours.",

@@ -115,6 +115,7 @@ def test_score_files_may_order_their_classes_differently():
         (["onset offset dog", "0 1 0", "2 3 0"], "line 3 does not start where"),
         (["onset offset dog", "0 1 nan"], "NaN"),
         (["onset offset dog", "0 1 high"], "'high'"),
+        (["onset offset dog", "#DIV/0! 1 0", "1 2 0"], "#DIV/0!"),
         (["onset offset dog"], "rows of 3 numbers"),
         ([], "header must be"),
     ],
@@ -164,3 +165,40 @@ def test_mistakes(arguments, message):
 def test_events_with_numbers_for_labels_are_not_taken_for_frame_scores():
     events = table("a.tsv", "onset offset label", "0 1 7", "2 3 8")
     assert figures(scored(events, events)) == [1] * 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "onset,offset,dog,cat\n0,1,0.9,0.1\n1,2.5,0.25,0.75\n",
+        "\ufeffOnset;Offset;dog;cat\r\n;;;\r\n0;1;0,9;0,1\r\n1;2,5;0,25;0,75\r\n;;;\r\n",
+        '\n"onset"\t"offset"\t"dog"\t"cat"\n"0"\t"1"\t"0.9"\t"0.1"\n1\t2.5\t0.25\t0.75',
+    ],
+)
+def test_score_files_may_have_been_through_a_spreadsheet(content):
+    Path("a.csv").write_bytes(content.encode())
+    scores, classes = score_files.read_scores(score_files.score_files(Path("a.csv")))
+    assert classes == ["dog", "cat"]
+    assert [each.tolist() for each in scores["a"]] == [[[0.9, 0.25], [0.1, 0.75]], [0, 1, 2.5]]
+
+
+def test_what_makes_the_scores_doubtful_is_named(capsys):
+    rows = "a.wav 0 1 dog", "site/a.wav 0 1 dog", "b.wav 60 61 dog", "other/c.wav 0 1 dog"
+    labels = table("labels.tsv", HEADER, *rows)
+    found = table("out/events.tsv", f"{HEADER} score", "a.wav 0 1 dog 0.1", "b.wav 0 1 dog 0.9")
+    table("out/durations.tsv", "filename duration", "a.wav 5", "b.wav 3.1")
+    durations = table("d.tsv", "filename duration", "a.wav 6", "b.wav 3")
+    result = scored(found, labels, "--durations", durations, "--threshold", 0.5)
+    assert result["clips_with_namesakes"] == ["site/a.wav"]
+    assert result["clips_of_two_durations"] == ["a.wav"]
+    assert result["clips_with_late_events"] == ["b.wav"]
+    assert "F1 counts every detection: --threshold needs" in capsys.readouterr().out
+
+
+def test_another_tools_raven_table_is_scored_by_the_column_that_is_named():
+    header = "Begin Time (s),End Time (s),Common Name,Species Code,Confidence"
+    Path("a.BirdNET.selection.table.txt").write_text(f"{header}\n0,3,Wood Thrush,woothr,0.8\n")
+    files = "a.BirdNET.selection.table.txt", table("labels.tsv", HEADER, "a.wav 0 3 woothr")
+    with pytest.raises(SystemExit, match="--predicted-column"):
+        scored(*files)
+    assert figures(scored(*files, "--predicted-column", "Species Code")) == [1] * 4

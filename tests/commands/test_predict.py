@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -155,3 +157,8 @@ def test_mistakes_end_before_any_work(tmp_path, arguments, message):
     with pytest.raises(SystemExit, match=f"Error: .*{message}"):
         predict(*arguments)
     assert not (tmp_path / "out").exists()
+
+
+def test_formats_may_come_before_the_paths(tmp_path):
+    main(["-f", "raven", "audacity", str(V1), str(record(tmp_path / "a.wav", 1)), "-o", "out"])
+    assert {path.name for path in Path("out").iterdir()} == {"raven", "audacity", "durations.tsv"}

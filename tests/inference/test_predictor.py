@@ -228,3 +228,18 @@ def test_missing_and_wrong_embeddings(tmp_path, path):
 def test_wrong_waveforms(audio):
     with pytest.raises((TypeError, ValueError), match=r"^audio "):
         Predictor(V1).scores(audio)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_embeddings_of_a_namesake_are_pointed_out(tmp_path, path):
+    untrained(path, model=MODEL | {"embedding_size": 3})
+    (tmp_path / "stored/site").mkdir(parents=True)
+    for name in "a", "site/a":
+        np.save(tmp_path / f"stored/{name}.npy", np.ones((3, 4)))
+    model, audio = (
+        Predictor(path, embeddings=tmp_path / "stored"),
+        record(tmp_path / "site/a.wav", 1),
+    )
+    model.scores(audio, clip_id="site/a.wav")
+    with pytest.warns(UserWarning, match=r"site/a\.npy fits it too"):
+        model.scores(audio)
