@@ -140,6 +140,12 @@ class SEDDataModule(LightningDataModule):
         clips, stored = self.clips(split), self._stored[split]
         return ClipDataset(clips, self.front_end, self._labeller, as_waveforms, stored, self._cache)
 
+    def check_embeddings(self) -> None:
+        """Reads them all, to find now what would stop the first epoch."""
+        for split, clips in self.corpus.splits.items():
+            for clip in clips if "embeddings" in self._stored[split] else ():
+                self._stored[split]["embeddings"].check_values(clip.id)
+
     def train_dataloader(self) -> DataLoader[Example]:
         return self._loader("train")
 

@@ -29,6 +29,7 @@ class StoredStream:
         self.folder = Path(str(folder))
         self.name = name
         self.classes = classes
+        self._range = (0, 1) if classes else (-np.inf, np.inf)
         self._tables: dict[Path, ClipScores] = {}  # text cannot be read in parts
 
     def path(self, clip_id: str) -> Path:
@@ -42,6 +43,8 @@ class StoredStream:
         for clip in clips:
             try:
                 shape = self._open(clip.id).shape
+                if self.classes:  # embeddings are too large to read at every start
+                    self.check_values(clip.id)
             except ValueError as error:
                 problems.append(str(error))
                 continue
@@ -77,11 +80,16 @@ class StoredStream:
             edges += (times - times.clip(*table.edges[[0, -1]])) / frame_seconds
         first = min(max(int(edges[0]), 0), size - 1)
         values = np.asarray(stored[:, first : max(int(edges[-1]), 0) + 1], np.float64)
-        low, high = (0, 1) if self.classes else (-np.inf, np.inf)
-        if not (np.isfinite(values) & (low <= values) & (values <= high)).all():
+        self.check_values(clip_id, values)
+        return torch.from_numpy(_means_between(values, edges - first).clip(*self._range)).float()
+
+    def check_values(self, clip_id: str, values: np.ndarray | None = None) -> None:
+        """By default all of the clip's, which means reading them."""
+        values = self._open(clip_id) if values is None else values
+        (low, high), ends = self._range, np.array([values.min(), values.max()], np.float64)
+        if not (np.isfinite(ends) & (low <= ends) & (ends <= high)).all():
             rule = "probabilities from 0 to 1, not logits" if self.classes else "finite"
             raise ValueError(f"{self.name}: the values of {self.path(clip_id)} must be {rule}")
-        return torch.from_numpy(_means_between(values, edges - first).clip(low, high)).float()
 
     def _open(self, clip_id: str) -> np.ndarray:
         path = self.path(clip_id)

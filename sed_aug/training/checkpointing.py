@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
 from sed_aug.storage import replacing
+from sed_aug.training.run_folder import RunFolder
 
 
 class _InMovableFolder(ModelCheckpoint):
@@ -52,6 +53,19 @@ class LastCheckpoint(_InMovableFolder):
         # Lightning ends an epoch early for max_time or max_steps, and would resume with the next.
         if trainer.fit_loop.epoch_loop.batch_idx + 1 >= trainer.num_training_batches:
             super().on_train_epoch_end(trainer, pl_module)
+
+
+class ReplaceEarlierRun(Callback):
+    """Only once there is a new model, so that a run which fails in its first epoch loses none."""
+
+    def __init__(self, folder: RunFolder, settings: dict[str, Any]) -> None:
+        self.folder, self.settings = folder, settings
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if trainer.is_global_zero:
+            self.folder.make_room(self.settings)
 
 
 class WholeCheckpoints(TorchCheckpointIO):

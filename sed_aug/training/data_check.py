@@ -56,6 +56,7 @@ def _label_seconds(config: DictConfig, corpus: Corpus, findings: Findings) -> fl
         learner(parts)
         for split in SPLITS:
             parts.data.clips(split)
+        parts.data.check_embeddings()
     except (ValueError, OSError, InstantiationException) as error:
         if not findings.errors:  # otherwise this may only follow from those
             cause = error.__cause__ if isinstance(error, InstantiationException) else None

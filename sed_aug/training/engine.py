@@ -28,7 +28,8 @@ def trainer_for(settings: dict[str, Any], folder: Path, callbacks: list[Callback
     if epochs % arguments.integer("trainer.check_val_every_n_epoch", every, low=1):
         raise ValueError(
             f"trainer.max_epochs={epochs} is no multiple of check_val_every_n_epoch={every}, "
-            "so the last epochs could not reach the checkpoint"
+            "so the last epochs could not reach the checkpoint: add "
+            "trainer.check_val_every_n_epoch=1"
         )
     for name in "limit_val_batches", "limit_test_batches":
         arguments.positive(f"trainer.{name}", settings.get(name, 1))

@@ -15,7 +15,7 @@ from sed_aug.data import Corpus, SEDDataModule, through_microphone
 from sed_aug.data.corpus import SPLITS
 from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.assembly import Assembly
-from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint
+from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint, ReplaceEarlierRun
 from sed_aug.training.engine import trainer_for, without_needless_warnings
 from sed_aug.training.launch import is_sweep
 from sed_aug.training.learner import learner
@@ -59,9 +59,8 @@ class Run:
             callbacks.append(PreviewCallback(every_n_epochs=every, folder=str(path / "previews")))
         if resume and (duration := self.settings["trainer"].get("max_time")) is not None:
             callbacks.append(TimeOfThisJob(duration))  # which Lightning takes in place of its own
-        self.trainer = trainer_for(
-            self.settings["trainer"], path, [*callbacks, ResultPictures(path)]
-        )
+        callbacks += [ReplaceEarlierRun(self.folder, self.settings), ResultPictures(path)]
+        self.trainer = trainer_for(self.settings["trainer"], path, callbacks)
 
     def train_and_test(self) -> float:
         """Returns the best validation score, which is what a sweeper should maximise."""
@@ -82,6 +81,7 @@ class Run:
                 scores["microphone"] = self._scores(trainer.validate, self.other_microphone, best)
             test = self._scores(trainer.test, self.data, best)
         if trainer.is_global_zero:
+            self.folder.make_room(self.settings)  # where no checkpoint was made
             self.folder.write_results({**test, **scores, "clips": self.sizes})
             table = _table({"validation": scores["validation"], "test": test, **scores})
             log.info("Results are in %s\n%s", self.folder.path, table)

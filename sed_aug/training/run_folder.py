@@ -49,6 +49,15 @@ class RunFolder:
         return None
 
     def begin(self, settings: dict[str, Any], resumes: bool) -> None:
+        """Leaves a finished run that is to be replaced until `make_room`."""
+        if resumes or not self.results.exists():
+            self._take_over(settings, resumes)
+
+    def make_room(self, settings: dict[str, Any]) -> None:
+        if self.results.exists():
+            self._take_over(settings, resumes=False)
+
+    def _take_over(self, settings: dict[str, Any], resumes: bool) -> None:
         stale = [self.results] if resumes else [self.last, self.best, self.results]
         for path in stale:
             path.unlink(missing_ok=True)

@@ -69,9 +69,8 @@ def test_all_faulty_files_are_named_before_training(tmp_path):
 
 def test_logits_are_not_taken_for_probabilities(tmp_path):
     np.save(tmp_path / "train_00000.npy", np.full((10, 5), -4.0))
-    data = SEDDataModule(synthetic_scenes(scenes={"train": 1}), pseudo_labels=tmp_path)
     with pytest.raises(ValueError, match="not logits"):
-        data.dataset("train")[0]
+        SEDDataModule(synthetic_scenes(scenes={"train": 1}), pseudo_labels=tmp_path)
 
 
 def test_two_recordings_of_one_name_need_a_folder_each(tmp_path):

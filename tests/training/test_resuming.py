@@ -1,11 +1,13 @@
 import re
 import signal
 
+import numpy as np
 import pytest
 import torch
 
 pytest.importorskip("hydra")
 
+from sed_aug.commands import check_data
 from sed_aug.training.detector import Detector
 from sed_aug.training.scoring import Scorer
 from tests.training.running import (
@@ -171,3 +173,21 @@ def test_no_model_is_lost_or_misread(tmp_path, train):
     with pytest.raises(SystemExit, match=r"no last\.ckpt"):
         train(*options, "resume=true")
     assert checkpoint(tmp_path / "run")["sed_aug"]["classes"] == ["high", "low"]
+
+
+def test_a_finished_run_outlives_one_that_fails_on_its_data(tmp_path, train, capsys):
+    options = *two_tones(tmp_path), "trainer.max_epochs=1", "hydra.run.dir=run"
+    train(*options)
+    files = [tmp_path / "run" / name for name in ("best.ckpt", "metrics.json", "config.yaml")]
+    before = [file.read_bytes() for file in files]
+    for clip in range(15):
+        np.save(tmp_path / f"{clip}.npy", np.full((2, 3), np.nan if clip == 9 else 0))
+    with pytest.raises(SystemExit, match=r"9\.npy must be finite"):
+        train(*options, "data.embeddings=.")
+    assert [file.read_bytes() for file in files] == before
+    with pytest.raises(SystemExit, match="would refuse"):
+        check_data.main([*options[:3], "data.embeddings=."])
+    assert "9.npy must be finite" in capsys.readouterr().out
+    train(*options, "optim.lr=0.5", "trainer.max_epochs=0")
+    assert [file.exists() for file in files] == [False, True, True]
+    assert "lr: 0.5" in files[2].read_text()
