@@ -6,11 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 import hydra
-from hydra.errors import CompactHydraException, InstantiationException, MissingConfigException
+from hydra.errors import (
+    CompactHydraException,
+    InstantiationException,
+    MissingConfigException,
+    OverrideParseException,
+)
 from omegaconf import DictConfig
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from sed_aug.commands.errors import plain_warnings
+from sed_aug.commands.quoting import readable
 from sed_aug.configured import CONFIGS, config_names, unknown_name
 from sed_aug.training.chains import for_swept_chains, register_chains
 from sed_aug.training.launch import is_sweep, without_own_files
@@ -24,7 +30,8 @@ _USERS_FAULTS = (
 def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | None = None) -> None:
     """Runs `task` on each composed config. HYDRA_FULL_ERROR=1 adds a traceback to users' errors."""
     typed = sys.argv
-    words = without_own_files(for_swept_chains(typed[1:] if argv is None else list(argv)))
+    words = [readable(word) for word in (typed[1:] if argv is None else argv)]
+    words = without_own_files(for_swept_chains(words))
     register_chains(words)
 
     def as_typed(config: DictConfig) -> Any:
@@ -59,6 +66,12 @@ def message_of(error: BaseException) -> str:
         error = error.__cause__
     if isinstance(error, MissingMandatoryValue):
         return f"{error.full_key} has no value: add {error.full_key}=... to the command"
+    if isinstance(error, OverrideParseException):
+        if "=" not in (word := error.override):
+            return f"{word} is no KEY=VALUE. For recordings, write data=folder data.root={word}"
+        return f"cannot read {word}: a value with signs in it needs quotes, as in \"KEY='a (1)'\""
+    if str(error).startswith("Could not override 'data.root'"):
+        return "this data reads no files: add data=folder, data=tables or data=scenes"
     if isinstance(error, MissingConfigException):
         group, _, name = (error.missing_cfg_file or "").rpartition("/")
         if group and (known := sorted(error.options or config_names(group))):
