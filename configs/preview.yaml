@@ -11,12 +11,13 @@ hydra:
     name: preview
   help:
     template: |
-      Draw training clips before and after a chain, and write them as audio.
+      Draw training clips before and after a chain, and with audio=true write their sound.
 
         sed-aug preview aug=shift+mixup+filtaug
         sed-aug preview aug=specaug features=whisper clips=6 seed=1 audio=true
 
       It takes the words of sed-aug train. The files go to hydra.run.dir.
+      clips= is how many to draw, seed= picks them, and epoch= sets a p that follows a schedule.
 
       == Groups (group=name) ==
       $APP_CONFIG_GROUPS

@@ -56,7 +56,7 @@ hydra:
       Train and score a sound event detector.
 
         sed-aug train aug=mixup+filtaug
-        sed-aug train aug=shift+mixup aug.mixup.alpha=0.4 trainer.max_epochs=20
+        sed-aug train aug=shift+mixup aug.mixup.p=0.5 trainer.max_epochs=20
         sed-aug train --multirun aug=none,mixup,mixup+filtaug seed=0,1,2
 
       aug= takes one name, or several joined by + and applied in that order.

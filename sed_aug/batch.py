@@ -176,7 +176,10 @@ class Batch:
     def rechecked(self) -> Batch:
         """A checked copy, since fields may have been assigned to after the Batch was made."""
         batch = copy.copy(self)
+        if batch.features is not None:  # which may have been put beside their waveform
+            batch.waveform = None
         Batch.__post_init__(batch)
+        batch.waveform = self.waveform
         return batch
 
     def updated(self, values: Mapping[str, Any]) -> Batch:

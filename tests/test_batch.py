@@ -62,3 +62,11 @@ def test_scales_compare_by_meaning():
 def test_a_scale_needs_a_slope(slope):
     with pytest.raises(ValueError, match="slope must"):
         Scale(slope)
+
+
+def test_features_that_were_put_beside_their_waveform_are_the_signal():
+    from sed_aug import Gain
+
+    batch = Batch(waveform=torch.ones(2, 800), scale="db")
+    batch.features = torch.zeros(2, 4, 5)
+    assert Gain(db_range=(6, 6))(batch).features.unique().tolist() == [6]

@@ -15,7 +15,11 @@ def main(argv: list[str] | None = None) -> None:
     add("image", nargs="?", type=Path, help="any picture that Pillow reads")
     add("depth", nargs="?", type=Path, help="grey PNG or TIFF, .npy or .npz; larger is nearer")
     add("-o", "--output", type=Path, default=Path("outputs/bokeh.png"), help="default: %(default)s")
-    add("--radius", type=float, help="largest blur in pixels; default: 0.8%% of the shorter side")
+    add(
+        "--radius",
+        type=float,
+        help="in pixels; lights spread twice as far; default: 0.8%% of the shorter side",
+    )
     add("--focal-plane", type=float, help="the depth value to keep sharp; default: the largest")
     add("--num-samples", type=int, default=32, help="taps in each pass; default: %(default)s")
     add("--lightness-factor", type=float, default=10, help="bloom of lights; default: %(default)s")

@@ -68,15 +68,13 @@ def _formats_joined(words: list[str]) -> list[str]:
     """So that in `-f raven run audio`, argparse does not take the paths for further formats."""
     from sed_aug.data.annotations import FORMATS
 
-    joined: list[str] = []
+    joined, after_flag = list[str](), False
     for word in words:
-        last, is_format = "".join(joined[-1:]), set(word.split(",")) <= set(FORMATS)
-        if is_format and last in ("-f", "--format"):
-            joined[-1] = f"--format={word}"
-        elif is_format and last.startswith("--format="):
-            joined[-1] += f",{word}"
+        if after_flag and set(word.split(",")) <= set(FORMATS):
+            joined[-1] = f"{joined[-1]},{word}" if "=" in joined[-1] else f"--format={word}"
         else:
             joined.append(word)
+            after_flag = word in ("-f", "--format")
     return joined
 
 

@@ -1,4 +1,4 @@
-"""Draw clips before and after a chain, and write them as audio."""
+"""Draw clips before and after a chain, and with audio=true write their sound."""
 
 from __future__ import annotations
 

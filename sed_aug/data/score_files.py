@@ -10,7 +10,7 @@ import numpy as np
 
 from sed_aug.data.annotations.columns import column_name, has
 from sed_aug.data.annotations.text import cells_of
-from sed_aug.data.annotations.values import guarded, is_number, unguarded
+from sed_aug.data.annotations.values import guarded, unguarded
 from sed_aug.features.folders import visible
 from sed_aug.metrics import ClipScores
 from sed_aug.metrics.clip_scores import checked_clip
@@ -84,7 +84,7 @@ def _read(path: Path) -> tuple[list[str], ClipScores]:
             raise ValueError("the header must be onset, offset and each class once")
         if separator != ",":
             lines = (line.replace(",", ".") for line in lines)
-        rows = np.loadtxt(lines, delimiter=separator, comments=None, quotechar='"', ndmin=2)
+        rows = np.loadtxt(lines, delimiter=separator, quotechar='"', ndmin=2)
     if rows.shape[1] != len(header):
         raise ValueError(f"it must have rows of {len(header)} numbers, as its header says")
     if len(gaps := np.flatnonzero(~(abs(rows[1:, 0] - rows[:-1, 1]) <= 10**-TIME_DIGITS))):
@@ -117,10 +117,15 @@ def _first_lines(head: bytes) -> list[str]:
 def _holds_scores(path: Path) -> bool:
     header, row = _first_lines(_head(path))
     separator, names = _header(header)
-    if not names or has(set(map(column_name, names)), "event_label"):
+    try:
+        float(cells_of(row, separator)[2].replace(",", "."))
+    except (IndexError, ValueError):
         return False
-    first = "".join(cells_of(row, separator)[2:3])
-    return is_number(first) or first.lower().lstrip("-") in ("nan", "inf")
+    # Under the header that programs write, `Species` is a class. Under a typed one, it is labels.
+    as_written = separator == "\t" and names[:2] == _TIMES
+    return bool(names) and not has(
+        {*(names if as_written else map(column_name, names))}, "event_label"
+    )
 
 
 def _require_within_limits(paths: Iterable[Path]) -> None:

@@ -37,12 +37,24 @@ def _mp3(raw: BinaryIO) -> bool:
 
 def _wav(raw: BinaryIO) -> bool:
     """A recorder that loses power leaves the header that it wrote last."""
+    import soundfile
+
     mark, size = raw.read(4), int.from_bytes(raw.read(4), "little")
     if mark != b"RIFF" or size < len("WAVE"):  # with no size, libsndfile reads to the end
         return False
-    raw.seek(size + size % 2, os.SEEK_CUR)
-    rest = raw.read(_SAMPLED_BYTES)
-    return len(rest.strip(b"\0")) > _WAV_SLACK and not _TAG_OR_CHUNK.match(rest)
+    end = raw.seek(size + size % 2, os.SEEK_CUR)
+    if not _is_sound(raw.read(_SAMPLED_BYTES)):
+        return False
+    raw.seek(0)
+    with suppress(soundfile.SoundFileError), soundfile.SoundFile(raw) as file:
+        file.seek(file.frames)  # the samples have a size of their own, which may be right
+        raw.seek(max(raw.tell(), end))
+        return _is_sound(raw.read(_SAMPLED_BYTES))
+    return False
+
+
+def _is_sound(rest: bytes) -> bool:
+    return len(rest.strip(b"\0\xff")) > _WAV_SLACK and not _TAG_OR_CHUNK.match(rest)
 
 
 def _ogg(raw: BinaryIO) -> bool:

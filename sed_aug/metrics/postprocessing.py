@@ -20,7 +20,7 @@ def median_filter(scores: np.ndarray, frames: int) -> np.ndarray:
 
     # The rows go end to end, since scipy's time follows the width unless there is only one axis.
     padded = np.pad(scores, ((0, 0), (half, half)), mode="symmetric")
-    line = padded.ravel().astype(np.promote_types(scores.dtype, np.float32), copy=False)
+    line = padded.ravel().astype(np.float32 if scores.dtype == np.float32 else float, copy=False)
     filtered = ndimage.median_filter(line, frames).reshape(padded.shape)
     return filtered[:, half:-half].astype(scores.dtype)
 

@@ -81,6 +81,12 @@ def _chain(settings: dict[str, Any]) -> Compose:
     steps = settings.get("aug", {})
     if is_sweep():  # drops the overrides that are for other chains of the sweep
         steps = settings["aug"] = {name: step for name, step in steps.items() if "_target_" in step}
+    for name, step in steps.items():
+        if isinstance(step, Mapping) and "_target_" not in step:
+            raise ValueError(
+                f"aug.{name} has settings, but is no step of the chain. One inside another is set "
+                f"as in aug.recommended.augmentations.{name}"
+            )
     return Compose(_built(step, f"aug.{name}") for name, step in steps.items())
 
 

@@ -55,17 +55,17 @@ class LastCheckpoint(_InMovableFolder):
             super().on_train_epoch_end(trainer, pl_module)
 
 
-class ReplaceEarlierRun(Callback):
-    """Only once there is a new model, so that a run which fails in its first epoch loses none."""
+class DropEarlierRun(Callback):
+    """Deletes the run that this one replaces, once there is a new model."""
 
-    def __init__(self, folder: RunFolder, settings: dict[str, Any]) -> None:
-        self.folder, self.settings = folder, settings
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         if trainer.is_global_zero:
-            self.folder.make_room(self.settings)
+            self.folder.drop_earlier()
 
 
 class WholeCheckpoints(TorchCheckpointIO):

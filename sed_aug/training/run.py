@@ -15,7 +15,7 @@ from sed_aug.data import Corpus, SEDDataModule, through_microphone
 from sed_aug.data.corpus import SPLITS
 from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.assembly import Assembly
-from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint, ReplaceEarlierRun
+from sed_aug.training.checkpointing import BestCheckpoint, DropEarlierRun, LastCheckpoint
 from sed_aug.training.engine import trainer_for, without_needless_warnings
 from sed_aug.training.launch import is_sweep
 from sed_aug.training.learner import learner
@@ -59,7 +59,7 @@ class Run:
             callbacks.append(PreviewCallback(every_n_epochs=every, folder=str(path / "previews")))
         if resume and (duration := self.settings["trainer"].get("max_time")) is not None:
             callbacks.append(TimeOfThisJob(duration))  # which Lightning takes in place of its own
-        callbacks += [ReplaceEarlierRun(self.folder, self.settings), ResultPictures(path)]
+        callbacks += [DropEarlierRun(self.folder), ResultPictures(path)]
         self.trainer = trainer_for(self.settings["trainer"], path, callbacks)
 
     def train_and_test(self) -> float:
@@ -72,6 +72,8 @@ class Run:
             if self.resumed is not None:
                 log.info("Resuming from %s", self.resumed)
             self.folder.begin(self.settings, resumes=self.resumed is not None)
+            if self.folder.earlier.exists():
+                log.info("The earlier run is in %s until there is a new model", self.folder.earlier)
         with without_needless_warnings():
             self._fit()
             trainer.logger = None  # which under ddp_spawn would start its file again
@@ -81,7 +83,6 @@ class Run:
                 scores["microphone"] = self._scores(trainer.validate, self.other_microphone, best)
             test = self._scores(trainer.test, self.data, best)
         if trainer.is_global_zero:
-            self.folder.make_room(self.settings)  # where no checkpoint was made
             self.folder.write_results({**test, **scores, "clips": self.sizes})
             table = _table({"validation": scores["validation"], "test": test, **scores})
             log.info("Results are in %s\n%s", self.folder.path, table)

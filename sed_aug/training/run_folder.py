@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ class RunFolder:
         self.last = path / "last.ckpt"
         self.results = path / "metrics.json"
         self.config = path / "config.yaml"
+        self.earlier = path / "being_replaced"
 
     def checkpoint_to_resume(
         self, settings: dict[str, Any], classes: Sequence[str], resume: bool
@@ -43,26 +45,33 @@ class RunFolder:
         if resume and self.best.exists() and self.results.exists():
             raise ValueError(f"{self.path} holds a finished run with no last.ckpt to resume from")
         source = settings.get("checkpoint")
-        replaced = [path.resolve() for path in (self.path, self.best, self.last)]
+        folders, names = (self.path, self.earlier), ("", self.best.name, self.last.name)
+        replaced = [(folder / name).resolve() for folder in folders for name in names]
         if source is not None and Path(str(source)).resolve() in replaced:
             raise ValueError(f"this run would replace {source}: give it another hydra.run.dir")
         return None
 
     def begin(self, settings: dict[str, Any], resumes: bool) -> None:
-        """Leaves a finished run that is to be replaced until `make_room`."""
-        if resumes or not self.results.exists():
-            self._take_over(settings, resumes)
-
-    def make_room(self, settings: dict[str, Any]) -> None:
-        if self.results.exists():
-            self._take_over(settings, resumes=False)
-
-    def _take_over(self, settings: dict[str, Any], resumes: bool) -> None:
-        stale = [self.results] if resumes else [self.last, self.best, self.results]
-        for path in stale:
+        """A finished run moves to `earlier`, so that one which fails at once loses no model."""
+        if self.results.exists() and not resumes:
+            self.drop_earlier()
+            self.earlier.mkdir(exist_ok=True)
+            for path in filter(Path.exists, self._kept()):
+                path.replace(self.earlier / path.name)
+        for path in [self.results] if resumes else [self.last, self.best]:
             path.unlink(missing_ok=True)
         with replacing(self.config) as partial:
             OmegaConf.save(settings, partial)
+
+    def drop_earlier(self) -> None:
+        if self.earlier.is_dir():
+            for path in self._kept():
+                (self.earlier / path.name).unlink(missing_ok=True)
+            with suppress(OSError):  # it holds files that are not ours
+                self.earlier.rmdir()
+
+    def _kept(self) -> list[Path]:
+        return [self.best, self.last, self.config, self.path / "logs/metrics.csv", self.results]
 
     def write_results(self, results: dict[str, Any]) -> None:
         with replacing(self.results) as partial:

@@ -115,7 +115,6 @@ def test_score_files_may_order_their_classes_differently():
         (["onset offset dog", "0 1 0", "2 3 0"], "line 3 does not start where"),
         (["onset offset dog", "0 1 nan"], "NaN"),
         (["onset offset dog", "0 1 high"], "'high'"),
-        (["onset offset dog", "#DIV/0! 1 0", "1 2 0"], "#DIV/0!"),
         (["onset offset dog"], "rows of 3 numbers"),
         ([], "header must be"),
     ],
@@ -180,6 +179,13 @@ def test_score_files_may_have_been_through_a_spreadsheet(content):
     scores, classes = score_files.read_scores(score_files.score_files(Path("a.csv")))
     assert classes == ["dog", "cat"]
     assert [each.tolist() for each in scores["a"]] == [[[0.9, 0.25], [0.1, 0.75]], [0, 1, 2.5]]
+
+
+def test_scores_may_have_remarks_any_number_and_a_class_called_species():
+    table("found/a.tsv", "onset offset dog Species", "0 1 -Infinity 0", "# remark", "1 2 0.9 0")
+    assert figures(scored("found", table("labels.tsv", HEADER, "a.wav 1 2 dog"))) == [1] * 4
+    typed = table("a.tsv", "Onset Offset Species", "0 1 7")
+    assert scored(typed, typed)["kind"] == "detections"
 
 
 def test_what_makes_the_scores_doubtful_is_named(capsys):

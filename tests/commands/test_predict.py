@@ -162,3 +162,6 @@ def test_mistakes_end_before_any_work(tmp_path, arguments, message):
 def test_formats_may_come_before_the_paths(tmp_path):
     main(["-f", "raven", "audacity", str(V1), str(record(tmp_path / "a.wav", 1)), "-o", "out"])
     assert {path.name for path in Path("out").iterdir()} == {"raven", "audacity", "durations.tsv"}
+    record(tmp_path / "raven/a.wav", 1)
+    main([str(V1), "--format=desed", "raven", "-o", "more"])
+    assert Path("more/events.tsv").exists()

@@ -42,6 +42,7 @@ SAVED = {
     "title": lambda s: 'Site 4, "north\t\t\n\n' + s,
     "title like a header": lambda s: "Start and end of each call\n" + s,
     "title like a weak header": lambda s: "File labels\n" + s.replace("\t", ","),
+    "title with dates": lambda s: "12.05 - 14.05 survey\n" + s,
     "title and commas": lambda s: "2024 survey,,\n" + s.replace("\t", ","),
 }
 
@@ -179,9 +180,7 @@ def test_soft_values_and_ratings(read):
         ("0.5-1.2 dog\n2 3 dog\n", "line 1: the onset must be"),
         ("0.5s 1.2s dog\n2 3 dog\n", "line 1: the onset must be"),
         ("a.wav\tdog\t0.5\t1.2\t0.9\n", "line 1: there is no header"),
-        ("site,file,start,end,label\nn,a.wav,0,1,x\ns,a.wav,0,1,x\n", "line 3: .* both n and s"),
         (f"{RAVEN}\tAnnotation\tObserver\n1\tS\t1\t0\t1\t0\t9\t\tJB\n", "line 1: .*is unclear"),
-        (f"{RAVEN}\tClass\tCall\n1\tS\t1\t0\t1\t0\t9\t1\tsong\n", "line 1: .*class, call"),
         ("0.5\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
         ("0 1 dog\n1 2 dog 0.7\n", "line 2: 4 fields under 3"),
         ("a.wav\t0\t1\tdog\nb.wav 1 2 dog\n", "line 2: 'b.wav 1 2 dog' is one cell"),
@@ -382,10 +381,17 @@ def test_who_labelled_and_how_well_is_no_raven_label(read, column, label):
 
 
 @pytest.mark.parametrize(
-    "header", ["start,end,offset", "start_time,end_time,onset", "onset,offset,start"]
+    "header",
+    [
+        "start,end,offset,x",
+        "start_time,end_time,onset,x",
+        "onset,offset,start,end",
+        "start_time_seconds,end_time_seconds,onset_time,offset_time",
+        "onset_s,end_s,start_time,x",
+    ],
 )
 def test_times_come_from_a_matching_pair(read, header):
-    assert values(read(f"{header},label\n1,2,30,dog\n")) == [["a.wav", 1, 2, "dog"]]
+    assert values(read(f"{header},label\n1,2,30,31,dog\n")) == [["a.wav", 1, 2, "dog"]]
 
 
 @pytest.mark.filterwarnings("error")
@@ -408,6 +414,23 @@ def test_a_column_that_may_have_been_meant_gets_a_warning(
         read(content)
     (tmp_path / "a.wav").touch()
     assert set(read(content, **options).event_label) == {"wren"}
+
+
+def test_one_filename_at_two_sites_gets_a_warning(read):
+    with pytest.warns(UserWarning, match=r"line 4: a\.wav of north and of south is taken for one"):
+        read("site,file,start,end,label\n" + "north,a.wav,0,1,x\n" * 2 + "south,a.wav,0,1,x\n")
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells"), [("Class\tCall Type", "2\tsong"), ("Quality", "song")]
+)
+def test_ravens_only_text_column_holds_the_labels(read, columns, cells):
+    table = f"{RAVEN}\t{columns}\n1\tS\t1\t0\t1\t0\t9\t{cells}\n"
+    assert read(table).event_label.tolist() == ["song"]
+
+
+def test_a_label_in_a_tut_list_may_be_a_numbering(read):
+    assert values(read("a.wav\tstreet\t0\t1\t3.1\n")) == [["a.wav", 0, 1, "3.1"]]
 
 
 def test_a_selection_that_runs_into_the_next_file_gets_a_warning(read):

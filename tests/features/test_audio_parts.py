@@ -123,10 +123,13 @@ def test_sound_past_a_stale_header_or_a_first_stream_is_pointed_out(tmp_path, na
     soundfile.write(path, samples[:16000], 16000)
     first = path.read_bytes()
     readers = decoded_info, load_audio, lambda path: list(stream_audio(path))
-    for harmless in b"", bytes(50000), b"ID3\4" + bytes(range(256)) * 99:
+    for harmless in b"", bytes(50000), b"\xff" * 9000, b"ID3\4" + bytes(range(256)) * 99:
         path.write_bytes(first + harmless)
         for read in readers:
             read(path)
+    if name == "a.wav":  # only the outer size is stale
+        path.write_bytes(first[:8] + whole[8:])
+        assert decoded_info(path).duration == 5
     path.write_bytes(first + (whole[len(first) :] if name == "a.wav" else whole))
     for read in readers:
         with pytest.warns(RuntimeWarning, match=rf"only the first 1\.0 s .* ffmpeg {option}-i"):

@@ -142,6 +142,7 @@ def test_help_lists_the_names(tmp_path):
         ([*TINY, "data.scenes.test=0"], "no test split"),
         ([*TINY, "checkpoint=nowhere"], "no checkpoint nowhere"),
         ([*TINY, "microphone=phone"], "list of [hertz, decibels]"),
+        (["aug=recommended", "+aug.mixup.p=1"], "aug.recommended.augmentations.mixup"),
         (["labelled/"], "write data=folder data.root=labelled/"),
         (["data.root=labelled"], "add data=folder"),
         (["data=folder", "data.root=a(1"], "needs quotes"),

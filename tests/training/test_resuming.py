@@ -1,5 +1,6 @@
 import re
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -178,16 +179,21 @@ def test_no_model_is_lost_or_misread(tmp_path, train):
 def test_a_finished_run_outlives_one_that_fails_on_its_data(tmp_path, train, capsys):
     options = *two_tones(tmp_path), "trainer.max_epochs=1", "hydra.run.dir=run"
     train(*options)
-    files = [tmp_path / "run" / name for name in ("best.ckpt", "metrics.json", "config.yaml")]
-    before = [file.read_bytes() for file in files]
+    names = "best.ckpt", "last.ckpt", "metrics.json", "config.yaml", "logs/metrics.csv"
+    before = {Path(name).name: Path("run", name).read_bytes() for name in names}
     for clip in range(15):
-        np.save(tmp_path / f"{clip}.npy", np.full((2, 3), np.nan if clip == 9 else 0))
-    with pytest.raises(SystemExit, match=r"9\.npy must be finite"):
-        train(*options, "data.embeddings=.")
-    assert [file.read_bytes() for file in files] == before
+        np.save(f"{clip}.npy", np.full((2, 3), np.nan if clip == 9 else 0))
+    for _ in range(2):
+        with pytest.raises(SystemExit, match=r"9\.npy must be finite"):
+            train(*options, "data.embeddings=.")
+    kept = Path("run/being_replaced")
+    assert {file.name: file.read_bytes() for file in kept.iterdir()} == before
+    with pytest.raises(SystemExit, match="would replace"):
+        train(*options, f"checkpoint={kept}")
     with pytest.raises(SystemExit, match="would refuse"):
         check_data.main([*options[:3], "data.embeddings=."])
     assert "9.npy must be finite" in capsys.readouterr().out
-    train(*options, "optim.lr=0.5", "trainer.max_epochs=0")
-    assert [file.exists() for file in files] == [False, True, True]
-    assert "lr: 0.5" in files[2].read_text()
+    np.save("9.npy", np.zeros((2, 3)))
+    train(*options, "data.embeddings=.", "resume=true")
+    assert checkpoint(tmp_path / "run")["sed_aug"]["settings"]["data"]["embeddings"] == "."
+    assert not kept.exists()

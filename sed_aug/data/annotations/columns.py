@@ -7,6 +7,7 @@ from itertools import product
 from pathlib import Path
 
 _SECONDS = ("_(s)", "_s", "_(sec)", "_sec", "_(seconds)", "_seconds", "")
+_TIME_WORDS = [("onset", "offset"), *product(("start", "begin"), ("end", "stop"))]
 
 
 def _time_names(*words: str) -> tuple[str, ...]:
@@ -15,11 +16,6 @@ def _time_names(*words: str) -> tuple[str, ...]:
     return words[0], *(word + time + unit for unit, time, word in spelt)
 
 
-# A table may have a `start`, an `end`, and an `offset` that means something else.
-TIME_PAIRS = (
-    {"onset": _time_names("onset"), "offset": _time_names("offset")},
-    {"onset": _time_names("start", "begin"), "offset": _time_names("end", "stop")},
-)
 # Each column's names, the preferred one first.
 NAMES = {
     "filename": ("filename", "segment_id", "audio_filename", "audiofilename", "file", "fname"),
@@ -50,6 +46,17 @@ def position(path: Path, line: int, header: list[str], names: Sequence[str]) -> 
         if name in header:
             return header.index(name)
     return None
+
+
+def matching_times(header: list[str], onset: int, offset: int) -> tuple[int, int]:
+    """In place of `start` and an `offset` that means something else, `start` and `end`."""
+    names = header[onset], header[offset]
+    if names[0].startswith("onset") != names[1].startswith("offset"):
+        for (first, second), name in product(_TIME_WORDS, names):
+            ending = name.removeprefix(first).removeprefix(second)
+            if ending != name and {first + ending, second + ending} <= {*header}:
+                return header.index(first + ending), header.index(second + ending)
+    return onset, offset
 
 
 def has(names: set[str], column: str) -> bool:

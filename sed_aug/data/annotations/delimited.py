@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path
 
 from sed_aug.data.annotations.columns import FOLDERS, column_name
+from sed_aug.data.annotations.doubts import merged_recordings
 from sed_aug.data.annotations.layouts import Layout
 from sed_aug.data.annotations.naming import has_audio_suffix, looks_like_a_row
-from sed_aug.data.annotations.rows import WRONG_ROWS, Row, new_row, place
+from sed_aug.data.annotations.rows import UNCLEAR_COLUMNS, WRONG_ROWS, Row, new_row, place
 from sed_aug.data.annotations.text import Cells
 from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of, number, unguarded
 from sed_aug.data.findings import Findings
@@ -25,13 +26,13 @@ def strong_rows(
     rows, confidences = [], Confidences(path, bool(layout.header), findings)
     unread = (at for at in range(len(layout.header)) if at not in layout.places.values())
     at_folder = next((at for at in unread if layout.header[at] in FOLDERS), None)
-    folders: dict[str, str] = {}
+    folders: dict[str, dict[str, int]] = {}
     for line, cells in table:
         try:
             full = cells if len(cells) == layout.width else padded(cells, layout)
             name = recording if at_name is None else name_of(full[at_name])
             if at_name is not None and at_folder is not None and (folder := full[at_folder]):
-                _require_one_folder(name, folders.setdefault(name, folder), folder)
+                folders.setdefault(name, {}).setdefault(folder, line)
             onset, offset, label = full[at_onset], full[at_offset], label_in(full[at_label])
             if onset.lower() in NO_VALUE and {offset.lower(), label.lower()} <= NO_VALUE:
                 if at_name is not None:
@@ -47,6 +48,8 @@ def strong_rows(
             if cells[0] != _FREQUENCY_ROW and not is_header(cells, layout):
                 findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")
     times.check_marks(path)
+    for doubt in merged_recordings(path, folders):
+        findings.warn(UNCLEAR_COLUMNS, doubt)
     return confidences.settled(rows)
 
 
@@ -123,11 +126,6 @@ def filename_of(cell: str) -> str:
     if not cell:
         raise ValueError("the filename is empty")
     return unguarded(cell)
-
-
-def _require_one_folder(name: str, first: str, folder: str) -> None:
-    if folder != first:
-        raise ValueError(f"{name} is in both {first} and {folder}: put the folder in the filename")
 
 
 def _require_name(name: str) -> None:

@@ -1,9 +1,11 @@
 """Columns that a table's layout leaves unread, but that may change what its rows mean."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from sed_aug.data.annotations.columns import NAMES, NO_LABELS, REMARKS
 from sed_aug.data.annotations.layouts import Layout
+from sed_aug.data.annotations.rows import place
 from sed_aug.data.annotations.text import cells_of
 from sed_aug.data.annotations.values import is_number
 
@@ -33,4 +35,15 @@ def unread_recordings(layout: Layout, head: Sequence[str], recording: str) -> It
             yield (
                 f"all events are taken to be in {recording}; if {name} tells their recordings "
                 "apart, call that column filename"
+            )
+
+
+def merged_recordings(path: Path, folders: Mapping[str, Mapping[str, int]]) -> Iterator[str]:
+    """`folders` has, for each filename, the first line of each value in a column such as `site`."""
+    for name, lines in folders.items():
+        if len(lines) > 1:
+            first, second, *_ = lines
+            yield (
+                f"{place(path, lines[second])}: {name} of {first} and of {second} is taken for one "
+                "recording; if they are two, put their folders in the filenames"
             )

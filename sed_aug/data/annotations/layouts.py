@@ -9,22 +9,22 @@ from sed_aug.data.annotations.columns import (
     NAMES,
     RECORDING,
     REMARKS,
-    TIME_PAIRS,
     column_name,
     has,
     has_only,
+    matching_times,
     position,
 )
 from sed_aug.data.annotations.naming import has_audio_suffix
 from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable
 from sed_aug.data.annotations.text import SEPARATORS, cells_of
-from sed_aug.data.annotations.values import is_number
+from sed_aug.data.annotations.values import is_number, number
 
 _LINES_ABOVE_HEADER = 50
 _MARKS = SEPARATORS.replace(" ", "")
 _HEADER_WORD = re.compile("file|fname|segment|onset|start|begin", re.IGNORECASE)
 _AUDIOSET_ID = re.compile(r"/[mgt]/\w+\W")
-_TWO_TIMES = re.compile(r"\s*(\d[\d.,]*[\s;,|]+|\d+[.,]\d+ ?(s|sec)?[\s;|\u2013-]+)\d")
+_TWO_TIMES = re.compile(r"\s*(\d[\d.,]*[\s;,|]+|\d+[.,]\d+([\u2013-]| ?(s|sec)\W+))\d")
 _FINE_TIME = re.compile(r"\d*[.,:]\d[\d.,:]*")
 _EVENT = ("onset", "offset", "event_label")
 
@@ -100,9 +100,6 @@ def _headed(
     if {"segment_id", "present"} <= set(header):
         raise LookupTable(f"{path} lists AudioSet's frames, absent classes too, and no events")
     names: dict[str, Sequence[str]] = dict(NAMES)
-    for pair in reversed(TIME_PAIRS):
-        if all(set(header) & set(each) for each in pair.values()):
-            names |= pair
     if kind == "raven":
         names |= {"onset": ["begin_time_(s)"], "offset": ["end_time_(s)"], "event_label": []}
     # The name may be meant for other files, if this one has no column to choose.
@@ -116,6 +113,9 @@ def _headed(
         )
     found = {column: position(path, line, header, each) for column, each in names.items()}
     places = {column: at for column, at in found.items() if at is not None}
+    if kind == "strong":
+        times = matching_times(header, places["onset"], places["offset"])
+        places["onset"], places["offset"] = times
     if kind == "strong" and "event_label" not in places:
         raise ValueError(
             f"{path}, line {line}: no column is named {label_column or 'event_label'}; "
@@ -165,7 +165,7 @@ def _bare_columns(cells: list[str], in_words: bool = False) -> tuple[str, ...] |
     soft = ("confidence",)
     if re.fullmatch("nn.?|nn..", shape):
         return _EVENT + soft * (len(shape) == 4)
-    if shape == "ttnnn" and _FINE_TIME.fullmatch(cells[4]):  # a score, and so no label
+    if shape == "ttnnn" and 0 < number(cells[4]) < 1:  # a score, and so no label
         return None
     if re.fullmatch("t.nn...|ttnn.{1,2}", shape):  # TUT: path, scene, event, source, recording
         return ("filename", "", *_EVENT, "", "")

@@ -100,10 +100,9 @@ def _label_column(
     texts = [
         name
         for name, cells in own.items()
-        if cells and name not in NO_LABELS
-        if name in NAMES["event_label"]
-        or not all(is_number(cell) or cell.lower() in NO_VALUE for cell in cells)
-    ]
+        if name not in NO_LABELS or len(own) == 1
+        if not all(is_number(cell) or cell.lower() in NO_VALUE for cell in cells)
+    ] or [name for name in NAMES["event_label"] if own.get(name)]
     if len(usual) > 1:
         findings.warn(UNCLEAR_COLUMNS, f"{place(path, layout.skip)}: {not_taken(*usual)}")
     if usual:
