@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from sed_aug.data.corpus import Clip, Corpus
 from sed_aug.data.findings import Findings
@@ -14,8 +15,14 @@ _SHORTEST_COMPARED = 5  # codes such as "EATO" and "WOTH", or syllables, are mea
 _MOST_CLASSES_COMPARED = 2000  # each with each other
 
 
-def note_suspects(corpus: Corpus, label_seconds: float | None, findings: Findings) -> None:
-    """`label_seconds` is the length of the model's frames, where it is known."""
+class Resolution(NamedTuple):
+    """Of the detections. The defaults stand for one that is not known."""
+
+    label_seconds: float = 0.0
+    median_frames: int = 1
+
+
+def note_suspects(corpus: Corpus, resolution: Resolution, findings: Findings) -> None:
     for first, second in _alike(corpus.classes):
         findings.note("classes spelt nearly alike", f"{first!r} and {second!r}")
     for split, clips in corpus.splits.items():
@@ -24,14 +31,15 @@ def note_suspects(corpus: Corpus, label_seconds: float | None, findings: Finding
             if name not in present:
                 findings.note("classes missing from a split", f"{split} has no {name!r}")
         for clip in clips:
-            _note_events(f"{split}, {clip.id}", clip, label_seconds or 0, findings)
+            _note_events(f"{split}, {clip.id}", clip, resolution, findings)
 
 
 def labels_in(clip: Clip) -> Iterable[str]:
     return clip.tags or (event.label for event in clip.true_events)
 
 
-def _note_events(place: str, clip: Clip, label_seconds: float, findings: Findings) -> None:
+def _note_events(place: str, clip: Clip, resolution: Resolution, findings: Findings) -> None:
+    label_seconds, median_frames = resolution
     ends: dict[str, float] = {}
     for (onset, offset, label), count in sorted(Counter(clip.events).items()):
         kinds = {
@@ -39,6 +47,9 @@ def _note_events(place: str, clip: Clip, label_seconds: float, findings: Finding
             "events that overlap one of their class": onset < ends.get(label, 0),
             f"events shorter than a frame of {label_seconds * 1e3:g} ms": (
                 offset - onset < label_seconds - 1e-9
+            ),
+            "events that the median filter can erase; lower scoring.median_seconds": (
+                offset - onset <= median_frames // 2 * label_seconds
             ),
         }
         ends[label] = max(offset, ends.get(label, 0))

@@ -13,7 +13,7 @@ from sed_aug.data import Corpus
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import SPLITS
 from sed_aug.data.findings import Findings
-from sed_aug.data.suspects import note_suspects
+from sed_aug.data.suspects import Resolution, note_suspects
 from sed_aug.features.folders import audio_files
 from sed_aug.training.assembly import Assembly, corpus_settings, resolved
 from sed_aug.training.learner import learner
@@ -37,7 +37,7 @@ def check_data(config: DictConfig) -> Checked:
         for line in str(error).splitlines():
             findings.error("faults in the data", line)
         corpus = Corpus([], {})
-    note_suspects(corpus, _label_seconds(config, corpus, findings), findings)
+    note_suspects(corpus, _resolution(config, corpus, findings), findings)
     sounds = (clip.audio for clips in corpus.splits.values() for clip in clips)
     files = list(dict.fromkeys(each.path for each in sounds if isinstance(each, AudioFile)))
     if not gathers and "root" in source:  # scenes are mixed from the files
@@ -45,15 +45,15 @@ def check_data(config: DictConfig) -> Checked:
     return Checked(corpus, files, findings)
 
 
-def _label_seconds(config: DictConfig, corpus: Corpus, findings: Findings) -> float | None:
+def _resolution(config: DictConfig, corpus: Corpus, findings: Findings) -> Resolution:
     """Builds all that training builds on the corpus, and notes what it would refuse."""
+    resolution = Resolution()
     if not corpus.classes:
-        return None
-    seconds = None
+        return resolution
     try:
         parts = Assembly(config, corpus)
-        seconds = parts.data.label_seconds
-        learner(parts)
+        scorer = learner(parts)[0].scorer
+        resolution = Resolution(scorer.label_seconds, scorer.median_frames)
         for split in SPLITS:
             parts.data.clips(split)
         parts.data.check_embeddings()
@@ -61,4 +61,4 @@ def _label_seconds(config: DictConfig, corpus: Corpus, findings: Findings) -> fl
         if not findings.errors:  # otherwise this may only follow from those
             cause = error.__cause__ if isinstance(error, InstantiationException) else None
             findings.error("settings that do not fit the data", cause or error)
-    return seconds
+    return resolution

@@ -35,6 +35,17 @@ def test_sound_data_is_described_and_nothing_is_written(root, capsys):
     assert list(root.parent.iterdir()) == [root]
 
 
+@pytest.mark.parametrize(("median_seconds", "erased"), [(0.45, [3]), (0.6, [3, 4]), (0, [])])
+def test_events_too_short_for_the_median_filter_are_noted(root, capsys, median_seconds, erased):
+    """Of 7 frames of 64 ms, an event must fill 4, and of 9 it must fill 5."""
+    write_table(root / "train.tsv", *[("a.wav", 0, n * 0.064, f"c{n}") for n in (3, 4, 5)])
+    for name, split in ("b", "val"), ("c", "test"):
+        write_table(root / f"{split}.tsv", (f"{name}.wav", 0, 1, "c5"))
+    main([str(root), f"scoring.median_seconds={median_seconds}"])
+    noted = re.findall(r"a\.wav: 'c(\d)' from", capsys.readouterr().out)
+    assert list(map(int, noted)) == erased
+
+
 def test_all_faults_come_at_once(root, capsys):
     (root / "audio/text.wav").write_text("not audio")
     write_table(
@@ -61,6 +72,7 @@ def test_all_faults_come_at_once(root, capsys):
         "Note: events listed twice (1)",
         "Note: events that overlap one of their class (1)",
         "Note: events shorter than a frame of 64 ms (1)",
+        "Note: events that the median filter can erase; lower scoring.median_seconds (1)",
         "Warning: events with no length (1)",
         "Warning: recordings in two splits (1)",
         "Error: wrong rows (1)",
