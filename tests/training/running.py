@@ -58,7 +58,9 @@ def finish(process, succeeds=True):
     finally:
         process.kill()
     assert (process.returncode == 0) == succeeds, output
-    assert "Traceback" not in output
+    # torchrun's agent logs one of its own when the first node's agent exits just ahead of it.
+    ours = [line for line in output.splitlines() if "elastic/agent/server/api.py:" not in line]
+    assert "Traceback" not in "\n".join(ours), output
     return output
 
 
