@@ -52,8 +52,9 @@ def _resolution(config: DictConfig, corpus: Corpus, findings: Findings) -> Resol
         return resolution
     try:
         parts = Assembly(config, corpus)
-        scorer = learner(parts)[0].scorer
-        resolution = Resolution(scorer.label_seconds, scorer.median_frames)
+        resolution = Resolution(parts.data.label_seconds)  # known even if the learner is refused
+        detector, _ = learner(parts)
+        resolution = resolution._replace(median_frames=detector.scorer.median_frames)
         for split in SPLITS:
             parts.data.clips(split)
         parts.data.check_embeddings()

@@ -46,6 +46,13 @@ def test_events_too_short_for_the_median_filter_are_noted(root, capsys, median_s
     assert list(map(int, noted)) == erased
 
 
+def test_short_events_are_noted_beside_a_refused_setting(root, capsys):
+    write_table(root / "train.tsv", ("a.wav", 0, 0.01, "dog"))
+    with pytest.raises(SystemExit, match="would refuse"):
+        main([str(root), "scoring.collar=-1"])
+    assert "Note: events shorter than a frame of 64 ms (1)" in lines_of(capsys)
+
+
 def test_all_faults_come_at_once(root, capsys):
     (root / "audio/text.wav").write_text("not audio")
     write_table(
