@@ -50,9 +50,10 @@ class Dice(NamedTuple):
     rng: np.random.Generator
     chosen: Tensor  # (B,): the clips that the augmentation is to change
     shared: bool = False  # all rows are the same
-    eligible: np.ndarray | None = None  # (B,): the clips that can be partners, if not all
+    eligible: np.ndarray | None = None  # (B,): the clips that can be mixed, if not all
     epoch: int | None = None
     spectral_rng: np.random.Generator | None = None
+    labels_only: bool = False  # spectral steps are left out, because there are no features yet
 
     @classmethod
     def for_all(
@@ -116,6 +117,8 @@ class Dice(NamedTuple):
         partners = np.empty_like(order)
         partners[order] = order[following]
         paired = chosen & (partners != np.arange(len(chosen)))
+        if self.eligible is not None:
+            paired &= self.eligible
         return torch.from_numpy(partners), torch.from_numpy(paired)
 
     @property

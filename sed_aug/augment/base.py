@@ -83,6 +83,8 @@ class Augmentation(nn.Module, ABC):
         return self.transform(batch, self.sample(batch, rng, epoch=epoch), backend=backend)
 
     def _sample(self, batch: Batch, dice: Dice) -> Params:
+        if self.spectral and dice.labels_only:
+            return Chain()
         if not self.training:
             return self._idle(batch)
         if self.domain not in (None, batch.signal_name):

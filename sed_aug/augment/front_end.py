@@ -26,6 +26,7 @@ class FrontEndStep(Augmentation):
         scale: of such a function's features.
     """
 
+    spectral = True
     _last_probe: tuple[tuple[object, ...], _Output] | None = None
 
     def __init__(self, front_end: Callable[..., Any], scale: Scale | str | None = None) -> None:
