@@ -24,6 +24,7 @@ class Kind(Enum):
     EMBEDDINGS = ("embeddings", "extra_embeddings")
     CLIP_LABELS = ("weak", "extra_weak")
     CLASS_MASKS = ("class_mask", "extra_class_mask")
+    CLIP_EMBEDDINGS = ("clip_embeddings", "extra_clip_embeddings")
 
 
 @dataclass(eq=False)  # not frozen, because Lightning refuses frozen dataclasses as batches
@@ -45,6 +46,8 @@ class Batch:
         class_mask: (B, K), true for the classes that a clip's labels cover.
         extra_strong, extra_embeddings, extra_weak, extra_class_mask: further streams of each
             kind, by name.
+        clip_embeddings, extra_clip_embeddings: (B, D), one vector for each clip, and further
+            ones by name. They are mixed like the features, and never moved in time.
     """
 
     features: Tensor | None = None
@@ -62,6 +65,8 @@ class Batch:
     extra_embeddings: Mapping[str, Tensor] = field(default_factory=dict)
     extra_weak: Mapping[str, Tensor] = field(default_factory=dict)
     extra_class_mask: Mapping[str, Tensor] = field(default_factory=dict)
+    clip_embeddings: Tensor | None = None
+    extra_clip_embeddings: Mapping[str, Tensor] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._check_signal()
@@ -88,6 +93,23 @@ class Batch:
                     f"lengths must lie between 0 and the {frames} frames of "
                     f"{self.signal_name}, got {wrong[0]}"
                 )
+
+    @classmethod
+    def from_dict(cls, entries: Mapping[str, Any]) -> Batch:
+        """A Batch of the entries that are named as fields. All others are ignored."""
+        if not isinstance(entries, Mapping):
+            raise TypeError(f"from_dict needs a dict, got {type(entries).__name__}")
+        names = (each.name for each in dataclasses.fields(cls))
+        return cls(**{name: entries[name] for name in names if entries.get(name) is not None})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that are set, by name. Tensors are not copied."""
+        values = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        return {
+            name: dict(value) if isinstance(value, Mapping) else value
+            for name, value in values.items()
+            if value is not None and not (isinstance(value, Mapping) and not value)
+        }
 
     @property
     def signal_name(self) -> str:
@@ -225,6 +247,7 @@ class Batch:
             Kind.EMBEDDINGS: {3: "(B, D, T)"},
             Kind.CLIP_LABELS: {2: "(B, K)"},
             Kind.CLASS_MASKS: {2: "(B, K)"},
+            Kind.CLIP_EMBEDDINGS: {2: "(B, D)"},
         }
         for kind, shape in shapes.items():
             if not isinstance(extras := getattr(self, kind.value[-1]), Mapping):

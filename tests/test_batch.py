@@ -70,3 +70,12 @@ def test_features_that_were_put_beside_their_waveform_are_the_signal():
     batch = Batch(waveform=torch.ones(2, 800), scale="db")
     batch.features = torch.zeros(2, 4, 5)
     assert Gain(db_range=(6, 6))(batch).features.unique().tolist() == [6]
+
+
+def test_a_batch_goes_to_a_dict_and_back():
+    fields = {"features": FEATURES, "scale": "db", "extra_weak": {"tags": torch.zeros(2, 1)}}
+    batch = Batch.from_dict({**fields, "strong": None, "filenames": ["a", "b"], 0: FEATURES})
+    assert batch.to_dict() == fields
+    assert Batch.from_dict(batch.to_dict()).features is FEATURES
+    with pytest.raises(TypeError, match="needs a dict, got list"):
+        Batch.from_dict([FEATURES])

@@ -84,5 +84,4 @@ def _training_clips(
     fields = collate_waveforms(
         examples, data.label_pool * front_end.hop_length, front_end.sample_rate
     )
-    names = fields.pop("clip_ids")
-    return Batch(**fields), names
+    return Batch.from_dict(fields), fields["clip_ids"]

@@ -25,6 +25,11 @@ class Primitive(ABC):
     def moves_labels(self) -> bool:
         return False
 
+    @property
+    def mixes(self) -> bool:
+        """Whether a clip takes on the labels of another."""
+        return False
+
     def outline(self, batch: Batch) -> Batch:
         """A batch with the shapes and scale of the result, and any values."""
         return batch

@@ -40,6 +40,10 @@ class Blend(Primitive):
     def moves_labels(self) -> bool:
         return True
 
+    @property
+    def mixes(self) -> bool:
+        return True
+
     def check(self, batch: Batch) -> None:
         check_partners(self.partners)
         if self.energy:
@@ -96,8 +100,9 @@ class Blend(Primitive):
                 stream = self._mixable(stream, union)
                 new = self._mixed(padded_with(batch, stream, stream.new_zeros(())), union)
                 values[name] = written(mixed, chosen, new, stream)
-        for name, stream in batch.streams(Kind.CLIP_LABELS).items():
-            values[name] = mixed_rows(stream, self.union)
+        for kind, union in (Kind.CLIP_LABELS, self.union), (Kind.CLIP_EMBEDDINGS, False):
+            for name, stream in batch.streams(kind).items():
+                values[name] = mixed_rows(stream, union)
         for name, mask in batch.streams(Kind.CLASS_MASKS).items():
             # A class that either clip leaves unannotated must not count as absent from the mix.
             values[name] = torch.where(chosen[:, None], mask.minimum(mask[self.partners]), mask)

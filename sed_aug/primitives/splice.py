@@ -17,7 +17,8 @@ class Splice(Primitive):
     """Takes `span`, within the shorter of the two clips, from clip `partners` (B,).
 
     A weak label goes with its frames. One that has no frames to go by counts as much as the
-    share of its clip that is heard or, with `union`, in full.
+    fraction of its clip that is heard or, with `union`, in full. Clip embeddings are blended by
+    the fraction of time that each clip fills.
     """
 
     partners: Tensor
@@ -26,6 +27,10 @@ class Splice(Primitive):
 
     @property
     def moves_labels(self) -> bool:
+        return True
+
+    @property
+    def mixes(self) -> bool:
         return True
 
     def check(self, batch: Batch) -> None:
@@ -49,6 +54,12 @@ class Splice(Primitive):
         for name, weak in batch.streams(Kind.CLIP_LABELS).items():
             weak = weak if self.union or weak.is_floating_point() else weak.float()
             values[name] = torch.where(spliced, self._weak(batch, name, weak, inside), weak)
+        for name, vectors in batch.streams(Kind.CLIP_EMBEDDINGS).items():
+            vectors = vectors if vectors.is_floating_point() else vectors.float()
+            own = widened(vectors)
+            fraction = inside.sum(-1).to(own.dtype) / batch.valid_frames().clamp(min=1)
+            blended = own.lerp(own[self.partners], fraction[:, None]).to(vectors.dtype)
+            values[name] = torch.where(spliced, blended, vectors)
         for name, mask in batch.streams(Kind.CLASS_MASKS).items():
             values[name] = torch.where(spliced, mask.minimum(mask[self.partners]), mask)
         return batch.updated(values)

@@ -127,6 +127,7 @@ def _random_batch(seed, clips, dtype, padding):
         class_mask=uniform(clips, 3) < 0.7,
         extra_strong={"teacher": uniform(clips, 2, 2 * label_frames).float()},
         extra_weak={"tags": uniform(clips, 5).float()},
+        clip_embeddings=(uniform(clips, 4) - 0.5).to(dtype),
     )
     return with_padding(batch, padding)
 

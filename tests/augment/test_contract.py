@@ -12,7 +12,6 @@ from torch.nn.functional import avg_pool1d
 import sed_aug
 from sed_aug import Batch, Compose
 from sed_aug.batch import Kind
-from sed_aug.primitives import Blend, Splice
 from sed_aug.primitives.base import flatten
 from tests.augment.batches import (
     EXPORTED,
@@ -48,7 +47,7 @@ def make_on_features(request):
 
 
 def mixes(params):
-    return any(isinstance(step, Blend | Splice) and step.chosen.any() for step in flatten(params))
+    return any(step.mixes and step.chosen.any() for step in flatten(params))
 
 
 @once

@@ -3,7 +3,8 @@ import pytest
 import torch
 from scipy import stats
 
-from sed_aug import Batch, FilterAugment, MixStyle, Mixup, Scale
+import sed_aug
+from sed_aug import Batch, Compose, FilterAugment, MixStyle, Mixup, Scale
 from tests.augment.batches import FROM_DB, assert_same, random_batch, rng, tensors
 
 
@@ -143,3 +144,23 @@ def test_mixstyle_keeps_masked_linear_frames_silent():
 def test_wrong_arguments(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("labels", ["soft", "hard"])
+@pytest.mark.parametrize("name", ["Mixup", "CutMix"])
+def test_clip_embeddings_are_blended_as_much_as_the_features(name, labels):
+    levels = torch.tensor([1, 5, 20, -7])
+    batch = Batch(
+        levels.float()[:, None, None].expand(-1, 2, 40),
+        "db",
+        lengths=[40, 25, 31, 12],
+        clip_embeddings=levels[:, None],
+        extra_clip_embeddings={"speaker": -levels[:, None].double()},
+    )
+    out = Compose([getattr(sed_aug, name)(labels=labels), sed_aug.FrameShift()])(batch, rng(4))
+    means = torch.stack(
+        [clip[:, :n].mean() for clip, n in zip(out.features, out.lengths, strict=True)]
+    )
+    assert (means != levels).all()
+    torch.testing.assert_close(out.clip_embeddings[:, 0], means)
+    torch.testing.assert_close(out.extra_clip_embeddings["speaker"][:, 0].float(), -means)

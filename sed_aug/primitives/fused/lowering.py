@@ -17,6 +17,7 @@ from sed_aug.scale import Scale
 
 _FRAME_STREAMS = Role.FRAME_LABELS | Role.EMBEDDINGS
 _LABELS = Role.FRAME_LABELS | Role.CLIP_LABELS
+_EMBEDDINGS = Role.EMBEDDINGS | Role.CLIP_EMBEDDINGS
 
 
 def can_lower(step: Primitive) -> bool:
@@ -100,7 +101,7 @@ class _Writer:
         self._op(Code.BLEND, mode=mode, **fill)
         self._op(Code.BLEND, _LABELS, Mode.UNION if step.union else Mode.PLAIN)
         self._op(Code.BLEND, Role.CLASS_MASKS, Mode.INTERSECTION)
-        values = Role.EMBEDDINGS if step.energy else Role.EMBEDDINGS | Role.SCALE
+        values = _EMBEDDINGS if step.energy else _EMBEDDINGS | Role.SCALE
         self._op(Code.BLEND, values, lengthens=True)
 
     def restyle(self, step: BandRestyle) -> None:

@@ -51,6 +51,7 @@ class Role(IntEnum):
     SUMMED_UP = 32  # frame labels that have clip labels
     SUMMARY = 64  # those clip labels
     CLASS_MASKS = 128
+    CLIP_EMBEDDINGS = 256
 
 
 OP = np.dtype(

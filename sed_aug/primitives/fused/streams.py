@@ -15,12 +15,13 @@ from sed_aug.primitives.planes import narrowed
 from sed_aug.scale import Scale
 
 MakeInterpreter = Callable[[Program, Batch], Interpreter]
-_TIMELESS = Role.CLIP_LABELS | Role.CLASS_MASKS | Role.SCALE
+_TIMELESS = Role.CLIP_LABELS | Role.CLASS_MASKS | Role.CLIP_EMBEDDINGS | Role.SCALE
 _ROLES = {
     Kind.FRAME_LABELS: Role.FRAME_LABELS,
     Kind.EMBEDDINGS: Role.EMBEDDINGS,
     Kind.CLIP_LABELS: Role.CLIP_LABELS,
     Kind.CLASS_MASKS: Role.CLASS_MASKS,
+    Kind.CLIP_EMBEDDINGS: Role.CLIP_EMBEDDINGS,
 }
 
 
