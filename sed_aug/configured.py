@@ -1,18 +1,21 @@
 """The shipped configs and a user's own folder of them, without Hydra's command line."""
 
+from __future__ import annotations
+
 import difflib
 import os
 import sys
 import warnings
 from collections.abc import Iterator
 from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sed_aug.augment import Compose
 
 if TYPE_CHECKING:
+    from importlib.resources.abc import Traversable
+
     from omegaconf import DictConfig
 
 CONFIGS = "sed_aug.configs"
@@ -43,7 +46,7 @@ def load_chain(names: str, *overrides: str, config_dir: str | Path | None = None
         raise ValueError(str(error.__cause__ or error)) from error
 
 
-def _steps(names: list[str], known: dict[str, Traversable]) -> Iterator["DictConfig"]:
+def _steps(names: list[str], known: dict[str, Traversable]) -> Iterator[DictConfig]:
     """The content of each file, with the files of its `defaults` list, as Hydra orders them."""
     from omegaconf import DictConfig, OmegaConf
 

@@ -4,10 +4,14 @@ import ast
 import re
 import subprocess
 import sys
-import tomllib
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # which pytest installs there
 
 ROOT = Path(__file__).parents[1]
 CORE = {"torch", "numpy", "numba", "lightning"}

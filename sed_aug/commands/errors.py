@@ -34,4 +34,4 @@ def reported() -> Iterator[None]:
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("HYDRA_FULL_ERROR") == "1":
             raise
-        sys.exit("\n".join([f"Error: {error}", *getattr(error, "__notes__", ())]))
+        sys.exit(f"Error: {error}")

@@ -15,6 +15,7 @@ from sed_aug.features.filters import analysis_window, mel_filters
 from sed_aug.features.front_end import FrontEnd
 from sed_aug.features.presets import PRESETS
 from sed_aug.features.settings import Compression, Framing
+from sed_aug.kernels.tracing import is_compiling
 from sed_aug.ops.convert import as_integers, as_tensor
 from sed_aug.scale import Scale
 
@@ -181,7 +182,7 @@ class LogMel(FrontEnd):
             return waveforms[:, :0].reshape(shape), frames
         if self._takes_numba(waveforms):
             compute = self._with_numba
-            if torch.compiler.is_compiling():  # It would turn the kernels' arrays into tensors.
+            if is_compiling():  # It would turn the kernels' arrays into tensors.
                 compute = torch.compiler.disable(compute)
             return compute(waveforms, lengths), frames
         with torch.autocast(waveforms.device.type, enabled=False):

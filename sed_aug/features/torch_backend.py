@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from sed_aug.features.settings import Compression, Framing
+from sed_aug.kernels.tracing import is_compiling
 from sed_aug.ops.sequences import reflect
 
 
@@ -38,7 +39,7 @@ def is_recorded(values: Tensor) -> bool:
     """Whether torch follows what is done to `values`, for gradients, a graph or a transform."""
     return (
         (values.requires_grad and torch.is_grad_enabled())
-        or torch.compiler.is_compiling()
+        or is_compiling()
         or torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0

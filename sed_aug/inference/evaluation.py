@@ -143,7 +143,7 @@ def _predicted(path: Path, column: str | None) -> Listing:
         return read_listing(path, label_column=column)
     except ValueError as error:
         if "label_column" in str(error):
-            error.add_note("For predictions, that is --predicted-column.")
+            raise ValueError(f"{error}\nFor predictions, that is --predicted-column.") from error
         raise
 
 

@@ -7,13 +7,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# Absent before torch 2.3.
+_UNSIGNED = {
+    name: getattr(torch, name) for name in ("uint16", "uint32", "uint64") if hasattr(torch, name)
+}
 # Torch has few kernels for these types, and sums of halves lose their low bits.
 _WIDER = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
-    torch.uint16: torch.int64,
-    torch.uint32: torch.int64,
-    torch.uint64: torch.int64,  # the same bits, which add up alike
+    **dict.fromkeys(
+        _UNSIGNED.values(), torch.int64
+    ),  # for uint64 the same bits, which add up alike
 }
 
 
@@ -72,7 +76,7 @@ def widen(x: Tensor) -> Tensor:
 
 def in_order(wide: Tensor, dtype: torch.dtype) -> Tensor:
     """Widened values of `dtype` as ones that compare as they did. A second call undoes it."""
-    return wide ^ torch.iinfo(torch.int64).min if dtype == torch.uint64 else wide
+    return wide ^ torch.iinfo(torch.int64).min if dtype == _UNSIGNED.get("uint64") else wide
 
 
 def _convert(value: Any) -> Tensor:

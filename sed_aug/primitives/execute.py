@@ -9,6 +9,7 @@ from sed_aug import arguments
 from sed_aug.arguments import BACKENDS
 from sed_aug.batch import Batch
 from sed_aug.kernels import cuda
+from sed_aug.kernels.tracing import is_compiling
 from sed_aug.primitives.base import Params, Primitive, flatten
 from sed_aug.primitives.blend import Blend
 from sed_aug.primitives.extract import Extract
@@ -52,7 +53,7 @@ def choose_interpreter(batch: Batch, backend: str) -> MakeInterpreter | None:
     """None stands for torch."""
     needs_gradient = torch.is_grad_enabled() and any(each.requires_grad for each in batch.tensors())
     if arguments.choice("backend", backend, BACKENDS) == "auto":
-        plain = type(batch.signal) is Tensor and not torch.compiler.is_compiling()
+        plain = type(batch.signal) is Tensor and not is_compiling()
         backend = "numba" if batch.signal.is_cpu and plain and not needs_gradient else "torch"
     if backend == "torch":
         return None

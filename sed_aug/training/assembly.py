@@ -97,13 +97,14 @@ def _rehearse(chain: Compose, rate: int) -> None:
     try:
         copy.deepcopy(chain)(Batch(waveform=noise, sample_rate=rate), rng, epoch=0)
     except ValueError as error:
-        error.add_note("(found when trying the chain of aug= on the front end of features=)")
-        raise
+        raise ValueError(
+            f"{error}\n(found when trying the chain of aug= on the front end of features=)"
+        ) from error
 
 
 def _built(node: dict[str, Any], key: str, **extra: Any) -> Any:
     try:
         return instantiate(node, _convert_="all", **extra)
     except InstantiationException as error:
-        error.add_note(f"(in {key})")
+        error.__notes__ = [f"(in {key})"]  # Python 3.10 has no add_note
         raise

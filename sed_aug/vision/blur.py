@@ -8,6 +8,7 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.arguments import BACKENDS
 from sed_aug.kernels import cuda
+from sed_aug.kernels.tracing import is_compiling
 from sed_aug.vision import cuda_backend, torch_backend
 from sed_aug.vision.lens import Lens
 
@@ -69,7 +70,7 @@ def blur_images(
         out = torch_backend.blur(batch, maps, lens)
     else:
         from_kernel = cuda_backend.blur if backend == "cupy" else _blur_with_numba
-        if torch.compiler.is_compiling():  # Tracing would turn the kernels' arguments into tensors.
+        if is_compiling():  # Tracing would turn the kernels' arguments into tensors.
             from_kernel = torch.compiler.disable(from_kernel)
         out = from_kernel(batch.detach(), None if maps is None else maps.detach(), lens)
     return out if images.ndim == 4 else out[0]
