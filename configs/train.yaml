@@ -19,7 +19,7 @@ microphone: null  # [[hertz, decibels], ...]: also score the test clips through 
 
 data:
   batch_size: 16
-  quotas: null  # {strong: N, weak: N, unlabelled: N} in each training batch
+  quotas: null  # {strong: N, weak: N, unlabelled: N} in each batch, or names of sources
   keep_labels: null  # {strong: N, weak: N}: the other training clips lose their labels
   window_seconds: 30
   bucket_by_length: false

@@ -65,19 +65,18 @@ def _training_clips(
 ) -> tuple[Batch, list[str]]:
     """Waveforms of `count` clips, or one more where the last would have none to mix with.
 
-    Clips mix only with those that have their kind of labels, so the kinds take turns in pairs.
+    Clips mix only within their group, so the groups take turns in pairs.
     """
     from sed_aug import Batch
     from sed_aug.data.collation import collate_waveforms
-    from sed_aug.data.corpus import SUPERVISIONS
 
     dataset = data.dataset("train")
     dataset.as_waveforms = True
     order = rng.permutation(len(dataset)).tolist()
     turns = sorted(
         (place // 2, group, index)
-        for group, kind in enumerate(SUPERVISIONS)
-        for place, index in enumerate(i for i in order if dataset.clips[i].supervision == kind)
+        for group in range(len(dataset.groups.names))
+        for place, index in enumerate(i for i in order if dataset.groups.numbers[i] == group)
     )
     examples = [dataset[index] for *_, index in turns[: count + count % 2]]
     front_end = data.front_end

@@ -53,13 +53,12 @@ def _spanned_label_frames(examples: Sequence[Example], label_samples: int) -> in
 
 def _lengths_and_labels(examples: Sequence[Example], label_frames: int) -> dict[str, Any]:
     first = examples[0]
-    groups = {} if first.group is None else {"groups": torch.tensor([e.group for e in examples])}
     return {
         "lengths": torch.tensor([e.signal.shape[-1] for e in examples]),
         "strong": _stacked([e.strong for e in examples], label_frames),
         "weak": torch.stack([e.weak for e in examples]),
         **{key: _stacked([e.stored[key] for e in examples], label_frames) for key in first.stored},
-        **groups,
+        **{key: torch.tensor([e.group[key] for e in examples]) for key in first.group},
         "clip_ids": [e.clip_id for e in examples],
     }
 

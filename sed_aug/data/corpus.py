@@ -10,7 +10,11 @@ from torch import Tensor
 from sed_aug.events import Event
 
 SPLITS = ("train", "val", "test")
-SUPERVISIONS = ("strong", "weak", "unlabelled")  # in the order of a batch's `groups`
+SUPERVISIONS = (
+    "strong",
+    "weak",
+    "unlabelled",
+)  # the kinds of labels, in the order of their numbers
 _LEAST_TRUE_CONFIDENCE = 0.5
 
 
@@ -41,6 +45,7 @@ class Clip:
         supervision: "strong" if `events` are all there are, "weak" if only `tags`, the classes
             heard anywhere in it, are known, or "unlabelled".
         confidences: for soft labels, one from 0 to 1 for each event.
+        source: a name for the part of the data that it comes from, which quotas can use.
     """
 
     id: str
@@ -49,6 +54,7 @@ class Clip:
     supervision: str = "strong"
     tags: tuple[str, ...] = ()
     confidences: tuple[float, ...] | None = None
+    source: str | None = None
 
     @property
     def true_events(self) -> tuple[Event, ...]:
@@ -72,10 +78,11 @@ def true_events(events: Sequence[Event], confidences: Sequence[float] | None) ->
 
 
 def fingerprint(clips: Sequence[Clip]) -> str:
-    """Of the clips' order, names, lengths and labels, to the millisecond. The audio is not read."""
+    """Of the clips' order, names, sources, lengths and labels. The audio is not read."""
     digest = hashlib.sha256()
     for clip in clips:
         events = [f"{onset:.3f} {offset:.3f} {label}" for onset, offset, label in clip.events]
         numbers = [f"{each:.3f}" for each in (clip.audio.duration, *(clip.confidences or ()))]
         digest.update(ascii((clip.id, clip.supervision, clip.tags, events, numbers)).encode())
+        digest.update((clip.source or "").encode(errors="replace"))
     return digest.hexdigest()

@@ -37,7 +37,9 @@ class SEDDataModule(LightningDataModule):
 
     A batch is a dict of `features` (B, F, T), `scale`, `lengths` (B,), `strong`
     (B, K, T / label_pool), `weak` (B, K) and `clip_ids`. Where not all clips have strong labels,
-    `groups` (B,) is 0 for those that do, 1 for weak and 2 for unlabelled ones.
+    `groups` (B,) is 0 for those that do, 1 for weak and 2 for unlabelled ones. Where `quotas`
+    names sources, `groups` follows `sampler.groups.names`, and `supervision` (B,) has those three
+    numbers.
 
     Args:
         corpus: the clips; by default `synthetic_scenes()`.
@@ -138,7 +140,10 @@ class SEDDataModule(LightningDataModule):
     def dataset(self, split: str) -> ClipDataset:
         as_waveforms = self.features_on == "device" or self._stays_waveform(split)
         clips, stored = self.clips(split), self._stored[split]
-        return ClipDataset(clips, self.front_end, self._labeller, as_waveforms, stored, self._cache)
+        groups = self.sampler.groups if self.sampler is not None and split == "train" else None
+        return ClipDataset(
+            clips, self.front_end, self._labeller, as_waveforms, stored, self._cache, groups
+        )
 
     def check_embeddings(self) -> None:
         """Reads them all, to find now what would stop the first epoch."""

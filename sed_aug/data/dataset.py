@@ -9,6 +9,7 @@ from torch.utils.data import Dataset
 
 from sed_aug.data.cache import FeatureCache, Features
 from sed_aug.data.corpus import SUPERVISIONS, Clip
+from sed_aug.data.groups import Groups, group_clips
 from sed_aug.data.labeller import Labeller
 from sed_aug.data.stored_streams import StoredStream
 from sed_aug.data.windows import origin
@@ -23,7 +24,7 @@ class Example(NamedTuple):
     weak: Tensor
     scale: Scale | None  # of features
     stored: dict[str, Tensor]  # embeddings and pseudo-labels, at the rate of `strong`
-    group: int | None
+    group: dict[str, int]  # `groups` and `supervision`, where batches have them
 
 
 class ClipDataset(Dataset[Example]):
@@ -37,6 +38,7 @@ class ClipDataset(Dataset[Example]):
         as_waveforms: bool,
         stored: Mapping[str, StoredStream] | None = None,
         cache: FeatureCache | None = None,
+        groups: Groups | None = None,
     ) -> None:
         self.clips = clips
         self.front_end = front_end
@@ -44,7 +46,8 @@ class ClipDataset(Dataset[Example]):
         self.as_waveforms = as_waveforms
         self.stored = stored or {}
         self.cache = cache
-        self.has_groups = any(clip.supervision != "strong" for clip in clips)
+        self.groups = groups or group_clips(clips)
+        self._is_all_strong = all(clip.supervision == "strong" for clip in clips)
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -69,8 +72,13 @@ class ClipDataset(Dataset[Example]):
             name: stream.read(whole.id, whole.audio.duration, start, *grid)
             for name, stream in self.stored.items()
         }
-        group = SUPERVISIONS.index(clip.supervision) if self.has_groups else None
-        return Example(clip.id, signal, strong, weak, scale, stored, group)
+        return Example(clip.id, signal, strong, weak, scale, stored, self._group(index))
+
+    def _group(self, index: int) -> dict[str, int]:
+        kind = SUPERVISIONS.index(self.clips[index].supervision)
+        if self.groups.names != SUPERVISIONS:
+            return {"groups": int(self.groups.numbers[index]), "supervision": kind}
+        return {} if self._is_all_strong else {"groups": kind}
 
     def _features(self, clip: Clip) -> Features:
         samples = clip.audio.load(self.front_end.sample_rate)

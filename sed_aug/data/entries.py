@@ -17,6 +17,7 @@ NO_LABELS = ("error", "unlabelled", "empty", "skip")
 class Listing(NamedTuple):
     rows: list[Row]
     audio: Path
+    source: str | None = None
 
 
 def listing(
@@ -29,6 +30,7 @@ def listing(
         no_labels: one of `NO_LABELS`, for the recordings that a folder of labels leaves out.
     """
     labels, audio = _paths(entry, root)
+    source = _source(entry)
     if audio is None and labels is not None and labels.is_dir() and audio_files(labels):
         labels, audio = labels if reader.label_files(labels) else None, labels
     owned = audio is not None  # the split's folder may hold the recordings of other splits too
@@ -37,7 +39,7 @@ def listing(
     if labels is None:
         if not (names := _recordings_in(audio)):
             reader.findings.error("missing audio", f"{audio} holds no audio file")
-        return Listing([_bare(audio, name, "unlabelled") for name in names], audio)
+        return Listing([_bare(audio, name, "unlabelled") for name in names], audio, source)
     faults = reader.findings.error_count
     try:
         rows = reader.read(labels, audio, notes_beside=owned and no_labels == "error")
@@ -48,17 +50,26 @@ def listing(
         reader.findings.error(UNREADABLE, f"{labels} has no rows")
     if owned and labels.is_dir():
         rows += _left_out(rows, audio, reader, no_labels)
-    return Listing(rows, audio)
+    return Listing(rows, audio, source)
 
 
 def _paths(entry: Entry, root: Path) -> tuple[Path | None, Path | None]:
     given = entry if isinstance(entry, Mapping) else {"labels": entry}
     values = given.get("labels"), given.get("audio")
     named = all(isinstance(value, str | Path | int | None) for value in values)
-    if not named or set(given) - {"labels", "audio"} or values == (None, None):
-        raise ValueError(f"an entry is a path or {{labels: PATH, audio: FOLDER}}, got {entry!r}")
+    if not named or set(given) - {"name", "labels", "audio"} or values == (None, None):
+        raise ValueError(
+            f"an entry is a path or {{labels: PATH, audio: FOLDER, name: NAME}}, got {entry!r}"
+        )
     labels, audio = (None if value is None else root / str(value) for value in values)
     return labels, audio
+
+
+def _source(entry: Entry) -> str | None:
+    name = entry.get("name") if isinstance(entry, Mapping) else None
+    if name is not None and not (isinstance(name, str) and name):
+        raise ValueError(f"the name of an entry must be a word such as 'synthetic', got {name!r}")
+    return name
 
 
 def _recordings_in(folder: Path) -> list[str]:

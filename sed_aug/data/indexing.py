@@ -55,6 +55,8 @@ class Indexer:
                 rows = groups.pop(name)
                 if (clip := self._clip(name, self._files[key], rows)) is None:
                     continue
+                if listing.source is not None:
+                    clip = replace(clip, source=listing.source)
                 if key in clips:
                     clips[key] = self._better(clips[key], clip, rows[0])
                     continue
@@ -151,7 +153,8 @@ class Indexer:
 
     def _better(self, earlier: Clip, later: Clip, row: Row) -> Clip:
         """Of two entries for one recording, the one that knows more."""
-        if later.supervision == earlier.supervision and replace(later, id=earlier.id) != earlier:
+        is_same = replace(later, id=earlier.id, source=earlier.source) == earlier
+        if later.supervision == earlier.supervision and not is_same:
             message = f"{row.place}: {later.id} has other labels in an earlier entry"
             self.findings.error("recordings labelled twice", message)
         best = min(earlier, later, key=lambda clip: SUPERVISIONS.index(clip.supervision))

@@ -41,7 +41,8 @@ def labelled_recordings(
         root: the folder that the other paths are relative to.
         train, val, test: a table, a folder of recordings with a label file beside each,
             `{"labels": ..., "audio": ...}` (without labels for unlabelled audio), or a list of
-            these; None leaves the split out. Only `train` may be weak or unlabelled.
+            these; None leaves the split out. Only `train` may be weak or unlabelled. A further
+            key `"name"` makes an entry a source that quotas can count on its own.
         audio: the folder that a table's filenames are relative to, or one for each split.
         classes: in label order. By default those of the first split, sorted.
         decode: check every sample of every file now, and not only its header.

@@ -10,6 +10,7 @@ from torch.utils.data import DistributedSampler
 
 from sed_aug import arguments
 from sed_aug.data.corpus import SUPERVISIONS, Clip
+from sed_aug.data.groups import group_clips
 
 _LENGTH_JITTER = 0.1  # so that the same clips do not meet in every epoch
 
@@ -21,8 +22,9 @@ class ClipSampler(DistributedSampler[int]):
     ranks. It is a DistributedSampler so that Lightning leaves it in place.
 
     Args:
-        quotas: the "strong", "weak" and "unlabelled" clips of each batch, in that order and in
-            place of `batch_size`. An epoch ends when one kind runs out.
+        quotas: the number of clips in each batch, in place of `batch_size`, for named sources and
+            for the kinds "strong", "weak" and "unlabelled". Rows are in the order of
+            `groups.names`. An epoch ends when one group runs out.
         bucket_by_length: make batches of clips that are about equally long.
         balance_classes: draw with replacement, each clip in proportion to the sum of 1 / count
             over its classes. Having no event counts as a class.
@@ -42,13 +44,15 @@ class ClipSampler(DistributedSampler[int]):
         super().__init__(clips, num_replicas=1, rank=0)  # type: ignore[arg-type]
         self.fixed_seed = None if seed is None else arguments.integer("seed", seed, low=0)
         self.has_quotas = quotas is not None
+        self.groups = group_clips(clips, quotas)
         if quotas is None:
             self._pools = {"": (np.arange(len(clips)), batch_size)}
         else:
-            kinds = np.array([clip.supervision for clip in clips])
+            names = np.array(self.groups.names)[self.groups.numbers]
             self._pools = {
-                kind: (np.flatnonzero(kinds == kind), quota)
-                for kind, quota in _checked(quotas).items()
+                name: (np.flatnonzero(names == name), quotas[name])
+                for name in (*self.groups.names, *SUPERVISIONS)  # a kind may have no clips left
+                if quotas.get(name)
             }
         self.batch_size = sum(quota for _, quota in self._pools.values())
         self._durations = self._weights = None
@@ -66,6 +70,10 @@ class ClipSampler(DistributedSampler[int]):
     def __iter__(self) -> Iterator[int]:
         self.epoch += 1  # for loops that never call set_epoch
         yield from self.order(self.epoch - 1, *_place()).tolist()
+
+    def drawn_clips(self) -> list[int]:
+        """The numbers of the clips that the quotas do not leave out."""
+        return np.concatenate([pool for pool, _ in self._pools.values()]).tolist()
 
     def current_seed(self) -> int:
         if self.fixed_seed is not None:
@@ -99,12 +107,14 @@ class ClipSampler(DistributedSampler[int]):
         if not self.has_quotas:
             clips = len(self._pools[""][0])
             return [clips // ranks or min(clips, 1)]
-        for kind, (pool, quota) in self._pools.items():
+        for name, (pool, quota) in self._pools.items():
             if len(pool) < quota * ranks:
                 on_ranks = f" on each of {ranks} ranks" if ranks > 1 else ""
+                is_rest = name in SUPERVISIONS and self.groups.names != SUPERVISIONS
+                besides = " besides the named sources" if is_rest else ""
                 raise ValueError(
-                    f"quotas asks for {quota} {kind} clips in a batch{on_ranks}, "
-                    f"but the training data has {len(pool)}"
+                    f"quotas asks for {quota} {name} clips in a batch{on_ranks}, "
+                    f"but the training data has {len(pool)}{besides}"
                 )
         steps = min(len(pool) // (quota * ranks) for pool, quota in self._pools.values())
         return [steps * quota for _, quota in self._pools.values()]
@@ -115,17 +125,6 @@ def _place() -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         return torch.distributed.get_rank(), torch.distributed.get_world_size()
     return 0, 1
-
-
-def _checked(quotas: Mapping[str, int]) -> dict[str, int]:
-    if not isinstance(quotas, Mapping):
-        raise TypeError(f"quotas must map {', '.join(SUPERVISIONS)} to counts, got {quotas!r}")
-    for kind, quota in quotas.items():
-        arguments.choice("a key of quotas", kind, SUPERVISIONS)
-        arguments.integer(f"quotas.{kind}", quota, low=0)
-    if not any(quotas.values()):
-        raise ValueError(f"quotas must ask for at least one clip, got {dict(quotas)}")
-    return {kind: quotas[kind] for kind in SUPERVISIONS if quotas.get(kind)}
 
 
 def _rarities(clips: Sequence[Clip]) -> list[float]:

@@ -70,4 +70,5 @@ def _windows(clip: Clip, most_frames: int, frame_seconds: float) -> Iterator[Cli
         )
         confidences = clip.confidences and tuple(clip.confidences[at] for at in heard)
         audio = Window(clip, start, end - start)
-        yield Clip(f"{clip.id}@{start:.3f}", audio, events, clip.supervision, (), confidences)
+        name = f"{clip.id}@{start:.3f}"
+        yield Clip(name, audio, events, clip.supervision, (), confidences, clip.source)

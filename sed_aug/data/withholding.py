@@ -9,7 +9,8 @@ from sed_aug.data.corpus import Clip, Corpus
 def with_fewer_labels(corpus: Corpus, strong: int, weak: int = 0) -> Corpus:
     """Leaves `strong` of the strongly labelled training clips as they are, and `weak` their tags.
 
-    The others lose all labels. The choice is a shuffle that no seed changes.
+    The others lose all labels. A clip that loses labels leaves its named source. The choice is a
+    shuffle that no seed changes.
     """
     clips = list(corpus.splits["train"])
     labelled = [number for number, clip in enumerate(clips) if clip.supervision == "strong"]

@@ -121,5 +121,7 @@ def outputs_of(network: nn.Module, batch: dict[str, Any]) -> Outputs:
 
 
 def streams_of(batch: dict[str, Any]) -> Batch:
-    names = "features", "lengths", "strong", "weak", "pseudo_strong", "groups"
-    return Batch(**{name: batch[name] for name in names if name in batch})
+    """What the losses read. Its groups are the kinds of labels, whatever the clips' sources."""
+    names = "features", "lengths", "strong", "weak", "pseudo_strong"
+    kinds = batch.get("supervision", batch.get("groups"))
+    return Batch(**{name: batch[name] for name in names if name in batch}, groups=kinds)

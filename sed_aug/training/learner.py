@@ -54,10 +54,10 @@ def _start_from(stored: StoredModel, parts: Assembly) -> None:
 
 
 def _refuse_idle_clips(parts: Assembly) -> None:
-    data = parts.settings["data"]
-    unlabelled = sum(clip.supervision == "unlabelled" for clip in parts.data.clips("train"))
-    are_drawn = data.get("quotas") is None or data["quotas"].get("unlabelled")
-    if unlabelled and are_drawn and data.get("pseudo_labels") is None:
+    clips, sampler = parts.data.clips("train"), parts.data.sampler
+    drawn = [] if sampler is None else sampler.drawn_clips()
+    unlabelled = sum(clips[number].supervision == "unlabelled" for number in drawn)
+    if unlabelled and parts.settings["data"].get("pseudo_labels") is None:
         raise ValueError(
             f"nothing would be learnt from the {unlabelled} unlabelled clips: use "
             "experiment=mean_teacher or data.pseudo_labels, or leave them out with data.quotas"

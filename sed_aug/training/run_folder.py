@@ -8,6 +8,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from sed_aug.data.corpus import SUPERVISIONS
 from sed_aug.storage import replacing
 from sed_aug.training.idle_settings import is_idle
 from sed_aug.training.stored_model import read_model
@@ -88,6 +89,9 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 def _leaves(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if prefix == "":
+        # It numbers the groups, and comparing key by key would miss it.
+        quotas = settings.get("data", {}).get("quotas") or {}
+        yield "the order of the sources", [name for name in quotas if name not in SUPERVISIONS]
         yield "the chain", "+".join(settings.get("aug", {})) or "none"
     for name, value in settings.items():
         if isinstance(value, dict):
