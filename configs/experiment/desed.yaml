@@ -3,7 +3,7 @@
 # dcase_synth/, which the baseline calls data/dcase/dataset.
 defaults:
   - override /aug: dcase2023
-  - override /features: clip_minmax
+  - override /features: dcase
   - override /data: desed
   - override /model: dcase
 

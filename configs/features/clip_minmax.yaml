@@ -1,4 +1,4 @@
-# The DCASE task 4 baseline's features, with each clip spanning 0 to 1 as it does there.
+# The DCASE task 4 baseline's features, scaled to [0, 1] in each clip.
 _target_: sed_aug.features.Pipeline
 mel:
   _target_: sed_aug.LogMel.preset

@@ -14,6 +14,7 @@ from yaml import YAMLError
 
 from sed_aug.storage import check_version
 from sed_aug.training.run_folder import RESULTS_VERSION
+from sed_aug.training.stored_model import upgrade_settings
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def _read(folder: Path) -> Result:
         raise ValueError("config.yaml has no seed")
     if not all(isinstance(settings.get(name), dict | None) for name in ("aug", "data")):
         raise ValueError("config.yaml is not one of sed-aug train")
-    return Result(folder, seed, settings, dict(_numbers(scores)))
+    return Result(folder, seed, upgrade_settings(settings), dict(_numbers(scores)))
 
 
 def read_settings(text: str) -> dict[str, Any]:

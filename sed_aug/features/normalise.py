@@ -26,7 +26,7 @@ class ClipNorm(_Norm):
     Args:
         method: "standard" gives mean 0 and (unbiased) deviation 1. "minmax" fills `span`.
             A constant clip is only moved, to 0 or to the low end of `span`.
-        span: The lowest and highest value of "minmax"; by default the DCASE task 4 baseline's.
+        span: The lowest and highest value of "minmax". The DCASE task 4 baseline has (-1, 1).
     """
 
     def __init__(self, method: str = "standard", span: tuple[float, float] = (0, 1)) -> None:

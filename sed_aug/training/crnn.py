@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from sed_aug import arguments
 
 _RECURRENT = {"gru": nn.GRU, "lstm": nn.LSTM}
-_INITIAL_LOGIT = -3.0  # events are rare, and learning that first would take epochs
+_MIN_ATTENTION = 1e-7  # so that the weights of a class never sum to 0
 
 
 class CRNN(nn.Module):
@@ -22,6 +23,14 @@ class CRNN(nn.Module):
         recurrent, hidden, layers: "gru" or "lstm", its units in each direction, and its depth.
         conv_dropout, dropout: after each block, and before the outputs.
         embedding_size: of embeddings at the outputs' rate, which join the convolutions' result.
+        embedding_dropout: on the embeddings and the convolutions' result, before they are joined.
+        input_norm, conv_bias: batch normalisation of the features, and a bias in each convolution.
+        norm_eps, norm_momentum: of every batch normalisation.
+        ceil_mode: also pool the frames and bands that do not fill a pooling window. Otherwise
+            they are dropped, and the output for those frames repeats the one before.
+        attention: the axis of the softmax that weights the frames of a clip, "time" or "classes".
+        initial_logit: the first bias of the frame outputs, or None for torch's random one. Events
+            are rare, and learning that first would take epochs.
     """
 
     def __init__(
@@ -38,6 +47,15 @@ class CRNN(nn.Module):
         conv_dropout: float = 0.0,
         dropout: float = 0.2,
         embedding_size: int | None = None,
+        *,
+        embedding_dropout: float = 0.0,
+        input_norm: bool = True,
+        conv_bias: bool = False,
+        norm_eps: float = 1e-5,
+        norm_momentum: float = 0.1,
+        ceil_mode: bool = True,
+        attention: str = "time",
+        initial_logit: float | None = -3.0,
     ) -> None:
         super().__init__()
         if not len(channels) == len(time_pools) == len(band_pools):
@@ -50,15 +68,32 @@ class CRNN(nn.Module):
             for value in values:
                 arguments.integer(name, value, low=1)
         self.time_pool = math.prod(time_pools)
-        self.input_norm = nn.BatchNorm2d(1)
+        self.ceil_mode = arguments.flag("ceil_mode", ceil_mode)
+        self.attention = arguments.choice("attention", attention, ("time", "classes"))
+        norm = partial(
+            nn.BatchNorm2d,
+            eps=arguments.positive("norm_eps", norm_eps),
+            momentum=arguments.number("norm_momentum", norm_momentum, 0, 1),
+        )
+        self.input_norm = norm(1) if arguments.flag("input_norm", input_norm) else nn.Identity()
+        bias = arguments.flag("conv_bias", conv_bias)
         self.blocks = nn.ModuleList(
-            _ConvBlock(inputs, outputs, (time_pool, band_pool), gated, conv_dropout)
+            _ConvBlock(
+                nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias),
+                norm(outputs),
+                (time_pool, band_pool),
+                gated,
+                conv_dropout,
+                ceil_mode,
+            )
             for inputs, outputs, time_pool, band_pool in zip(
                 (1, *channels[:-1]), channels, time_pools, band_pools, strict=True
             )
         )
         cell = _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
-        width = channels[-1] * math.ceil(n_mels / math.prod(band_pools))
+        bands = n_mels / math.prod(band_pools)
+        width = channels[-1] * (math.ceil(bands) if ceil_mode else max(int(bands), 1))
+        self.embedding_dropout = nn.Dropout(embedding_dropout)
         self.merge = None
         if embedding_size is not None:
             size = arguments.integer("embedding_size", embedding_size, low=1)
@@ -69,7 +104,10 @@ class CRNN(nn.Module):
         )
         self.dropout = nn.Dropout(dropout)
         self.frame_head = nn.Linear(2 * hidden, n_classes)
-        nn.init.constant_(self.frame_head.bias, _INITIAL_LOGIT)
+        if initial_logit is not None:
+            nn.init.constant_(
+                self.frame_head.bias, arguments.number("initial_logit", initial_logit)
+            )
         self.attention_head = nn.Linear(2 * hidden, n_classes)
 
     def forward(
@@ -89,27 +127,43 @@ class CRNN(nn.Module):
         padding = torch.arange(x.shape[1], device=x.device) >= lengths[:, None, None]
         if self.merge is not None and embeddings is not None:
             embeddings = embeddings[..., : x.shape[1]].masked_fill(padding, 0)
-            x = self.merge(torch.cat([x, embeddings.transpose(1, 2).to(x.dtype)], -1))
+            x = torch.cat([x, embeddings.transpose(1, 2).to(x.dtype)], -1)
+            x = self.merge(self.embedding_dropout(x))
         for layer in self.recurrent:
             x = layer(x, lengths)
         x = self.dropout(x)
         logits = self.frame_head(x).transpose(1, 2).float()
-        attention = self.attention_head(x).transpose(1, 2).float().masked_fill(padding, -math.inf)
-        clip_scores = (logits.sigmoid() * attention.softmax(-1)).sum(-1)
-        return nn.functional.pad(logits, (0, frames - x.shape[1])), clip_scores
+        clip_scores = (logits.sigmoid() * self._frame_weights(x, padding)).sum(-1)
+        logits = nn.functional.pad(logits, (0, frames - x.shape[1]))
+        return logits if self.ceil_mode else _repeat_last_frame(logits, lengths), clip_scores
+
+    def _frame_weights(self, x: Tensor, padding: Tensor) -> Tensor:
+        """(B, K, T'), which sum to 1 over the valid frames."""
+        attention = self.attention_head(x).transpose(1, 2).float()
+        if self.attention == "time":
+            return attention.masked_fill(padding, -math.inf).softmax(-1)
+        weights = attention.softmax(1).clamp(min=_MIN_ATTENTION).masked_fill(padding, 0)
+        return weights / weights.sum(-1, keepdim=True)
 
 
 class _ConvBlock(nn.Module):
     def __init__(
-        self, inputs: int, outputs: int, pool: tuple[int, int], gated: bool, dropout: float
+        self,
+        conv: nn.Conv2d,
+        norm: nn.BatchNorm2d,
+        pool: tuple[int, int],
+        gated: bool,
+        dropout: float,
+        ceil_mode: bool,
     ) -> None:
         super().__init__()
-        self.time_pool = pool[0]
-        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        self.time_pool, self.band_pool = pool
+        self.ceil_mode = ceil_mode
+        self.conv = conv
         self.conv.to(memory_format=torch.channels_last)
         self.per_frame = nn.Sequential(
-            nn.BatchNorm2d(outputs),
-            _Gate(outputs) if gated else nn.ReLU(inplace=True),
+            norm,
+            _Gate(conv.out_channels) if gated else nn.ReLU(inplace=True),
             nn.Dropout(dropout),
         )
         # Either way, zeros past a clip's end give the same as no frames there.
@@ -118,7 +172,13 @@ class _ConvBlock(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = _on_valid_frames(self.per_frame, self.conv(x), lengths)
-        return self.pool(x), -(-lengths // self.time_pool)
+        if self.ceil_mode:
+            return self.pool(x), -(-lengths // self.time_pool)
+        # One frame and one band always remain, so that any clip has an output.
+        lengths = (lengths // self.time_pool).clamp(min=1)
+        bands = max(x.shape[3] // self.band_pool, 1)
+        x = self.pool(x)[:, :, : int(lengths.max()), :bands]
+        return _on_valid_frames(nn.Identity(), x, lengths), lengths
 
 
 class _Gate(nn.Module):
@@ -146,6 +206,13 @@ class _BothWays(nn.Module):
         reverse = ((lengths[:, None] - 1 - frames) % x.shape[1])[..., None]
         backwards = self.backwards(x.take_along_dim(reverse, 1))[0].take_along_dim(reverse, 1)
         return torch.cat([self.forwards(x)[0], backwards], -1)
+
+
+def _repeat_last_frame(logits: Tensor, lengths: Tensor) -> Tensor:
+    """The copies have no gradient, or the last frame would be trained on their labels too."""
+    last = logits.detach().take_along_dim(lengths[:, None, None] - 1, -1)
+    is_valid = torch.arange(logits.shape[-1], device=logits.device) < lengths[:, None, None]
+    return logits.where(is_valid, last)
 
 
 def _on_valid_frames(layer: nn.Module, x: Tensor, lengths: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from sed_aug.data.findings import Findings
 from sed_aug.data.suspects import Resolution, note_suspects
 from sed_aug.features.folders import audio_files
 from sed_aug.training.assembly import Assembly, corpus_settings, resolved
+from sed_aug.training.earlier_settings import keep_earlier_settings
 from sed_aug.training.learner import learner
 
 
@@ -51,7 +52,7 @@ def _resolution(config: DictConfig, corpus: Corpus, findings: Findings) -> Resol
     if not corpus.classes:
         return resolution
     try:
-        parts = Assembly(config, corpus)
+        parts = Assembly(keep_earlier_settings(config), corpus)
         resolution = Resolution(parts.data.label_seconds)  # known even if the learner is refused
         detector, _ = learner(parts)
         resolution = resolution._replace(median_frames=detector.scorer.median_frames)

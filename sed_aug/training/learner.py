@@ -9,7 +9,7 @@ from sed_aug.training.assembly import Assembly
 from sed_aug.training.detector import Detector
 from sed_aug.training.mean_teacher import MeanTeacher, TwoViews
 from sed_aug.training.scoring import Scorer
-from sed_aug.training.stored_model import StoredModel, read_model
+from sed_aug.training.stored_model import StoredModel, read_model, upgrade_settings
 
 log = logging.getLogger("sed_aug")
 
@@ -41,7 +41,7 @@ def _start_from(stored: StoredModel, parts: Assembly) -> None:
         if parts.settings["trainer"]["max_epochs"] == 0:
             raise ValueError(message)
         log.warning(message)
-    model, wanted = stored.settings["model"], parts.settings["model"]
+    model, wanted = stored.settings["model"], upgrade_settings(parts.settings)["model"]
     another_model = ValueError(f"{stored.path} holds another model: {model}")
     if any(
         wanted.get(key, value) != value and "dropout" not in key for key, value in model.items()

@@ -16,6 +16,7 @@ from sed_aug.data.corpus import SPLITS
 from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.assembly import Assembly
 from sed_aug.training.checkpointing import BestCheckpoint, DropEarlierRun, LastCheckpoint
+from sed_aug.training.earlier_settings import keep_earlier_settings
 from sed_aug.training.engine import trainer_for, without_needless_warnings
 from sed_aug.training.launch import is_sweep
 from sed_aug.training.learner import learner
@@ -40,7 +41,8 @@ class Run:
         self.monitor = arguments.choice("monitor", config.monitor, METRIC_TITLES)
         resume = _checked_resume(config.get("resume", False))
         self.folder = RunFolder(Path(HydraConfig.get().runtime.output_dir))
-        parts = Assembly(config)
+        last = self.folder.last if resume and self.folder.last.exists() else None
+        parts = Assembly(keep_earlier_settings(config, last))
         seed_everything(parts.seed, workers=True, verbose=False)
         self.settings, self.data = parts.settings, parts.data
         if missing := [split for split in SPLITS if split not in self.data.corpus.splits]:

@@ -11,7 +11,7 @@ from omegaconf import OmegaConf
 from sed_aug.data.corpus import SUPERVISIONS
 from sed_aug.storage import replacing
 from sed_aug.training.idle_settings import is_idle
-from sed_aug.training.stored_model import read_model
+from sed_aug.training.stored_model import read_model, upgrade_settings
 
 RESULTS_VERSION = 1
 _MAY_CHANGE_ON_RESUME = "microphone", "trainer.max_epochs", "trainer.max_time"
@@ -89,6 +89,7 @@ def _changes(old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
 
 def _leaves(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
     if prefix == "":
+        settings = upgrade_settings(settings)
         # It numbers the groups, and comparing key by key would miss it.
         quotas = settings.get("data", {}).get("quotas") or {}
         yield "the order of the sources", [name for name in quotas if name not in SUPERVISIONS]

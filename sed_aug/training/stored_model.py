@@ -12,6 +12,17 @@ from sed_aug.storage import check_version
 
 CHECKPOINT_VERSION = 2
 _CLIP_SECONDS_IF_UNKNOWN = 10.0
+# Each with the value that every CRNN had before the option existed.
+ADDED_CRNN_OPTIONS = {
+    "embedding_dropout": 0.0,
+    "input_norm": True,
+    "conv_bias": False,
+    "norm_eps": 1e-5,
+    "norm_momentum": 0.1,
+    "ceil_mode": True,
+    "attention": "time",
+    "initial_logit": -3.0,
+}
 
 
 class StoredModel(NamedTuple):
@@ -35,6 +46,14 @@ def entry(
     }
 
 
+def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings, with the model's options that its release did not write."""
+    model = settings.get("model")
+    if not isinstance(model, dict) or model.get("_target_") != "sed_aug.training.crnn.CRNN":
+        return settings
+    return settings | {"model": ADDED_CRNN_OPTIONS | model}
+
+
 def read_model(path: str | Path) -> StoredModel:
     """From a checkpoint of any version so far, or from a run folder's best one."""
     path = Path(path, "best.ckpt") if Path(path).is_dir() else Path(path)
@@ -42,7 +61,7 @@ def read_model(path: str | Path) -> StoredModel:
     try:
         stored = checkpoint["sed_aug"]
         check_version("it", arguments.integer("version", stored["version"], 1), CHECKPOINT_VERSION)
-        settings = stored["settings"]
+        settings = upgrade_settings(stored["settings"])
         # Version 1 has neither of these entries.
         prefix = f"{stored.get('weights', 'network')}."
         seconds = stored.get("clip_seconds") or settings.get("data", {}).get("duration")

@@ -97,9 +97,7 @@ def test_every_model_takes_every_front_end(features, model):
 
 def test_the_dcase_model_has_the_baselines_size():
     network = instantiate(compose("model=dcase").model, 128, 10)
-    assert sum(weights.numel() for weights in network.parameters()) == pytest.approx(
-        1.11e6, rel=0.01
-    )
+    assert sum(weights.numel() for weights in network.parameters()) == 1_112_420
 
 
 def test_the_office_task_is_fixed():

@@ -12,7 +12,13 @@ from sed_aug.training.loss import detection_loss
 LENGTHS = torch.tensor([37, 18, 1])
 
 
-@pytest.fixture(params=[{}, {"gated": True, "recurrent": "gru", "layers": 2}])
+@pytest.fixture(
+    params=[
+        {},
+        {"gated": True, "recurrent": "gru", "layers": 2},
+        {"gated": True, "ceil_mode": False, "attention": "classes", "conv_bias": True},
+    ]
+)
 def network(request):
     torch.manual_seed(0)
     return CRNN(20, 3, (4, 4), (2, 2), (2, 4), hidden=5, dropout=0, **request.param)
