@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.devices import to_device
 from sed_aug.scale import SCALE_CHOICES, Scale
 
 
@@ -148,7 +149,7 @@ class Batch:
         frames = frames or self.frames
         if self.lengths is None:
             return torch.full((self.clips,), frames, device=self.signal.device)
-        lengths = self.lengths.to(self.signal.device, torch.long, non_blocking=self.lengths.is_cpu)
+        lengths = to_device(self.lengths, self.signal.device, torch.long)
         return -(-lengths * frames // self.frames)
 
     def valid_mask(self, frames: int | None = None) -> Tensor:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.devices import to_device
 
 NEPERS_PER_DB = math.log(10) / 10  # of power
 
@@ -104,7 +105,7 @@ class Scale:
             raise ValueError(f"the {self.name!r} scale is not an affine function of decibels")
         shape = (-1,) + (1,) * (like.ndim - 1)
         shaped = {
-            name: value.to(like, non_blocking=value.is_cpu).reshape(shape)
+            name: to_device(value, like.device, like.dtype).reshape(shape)
             for name, value in self.per_clip.items()
         }
         return shaped.get("slope", self.slope), shaped.get("offset", self.offset)

@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from sed_aug import arguments
 from sed_aug.batch import Batch, Kind, with_named_values
 from sed_aug.callbacks.containers import Path, entries, read, replaced, resolve
+from sed_aug.devices import to_device
 from sed_aug.primitives import Primitive
 from sed_aug.scale import Scale
 
@@ -155,7 +156,7 @@ class Layout:
 
     def _weak_rows(self, batch: Batch) -> Tensor:
         rows = torch.from_numpy(batch.in_groups([self.weak_group or 0]))
-        return rows[:, None].to(batch.signal.device, non_blocking=True)
+        return to_device(rows[:, None], batch.signal.device)
 
     def write(self, container: Any, paths: dict[str, Path], old: Batch, new: Batch) -> Any:
         """`container` with those entries replaced that differ between `old` and `new`."""

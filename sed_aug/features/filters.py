@@ -1,7 +1,11 @@
-"""The fixed parts of a front end, in float32 whatever torch's default dtype is."""
+"""The fixed parts of a front end, in float32 whatever torch's default dtype is.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+Published models were trained with mel filters that were computed in float32, and the feature cache
+is named after the filters' bits. So neither the precision nor the order of operations may change.
+"""
+
+import math
+import warnings
 
 import torch
 import torch.nn.functional as F
@@ -9,6 +13,12 @@ from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.ops.spectral import WINDOWS
+
+# Slaney's scale is linear up to the knee, and then takes 27 mels for a factor of 6.4.
+_HERTZ_PER_MEL = 200 / 3
+_KNEE_HERTZ = 1000.0
+_KNEE_MELS = _KNEE_HERTZ / _HERTZ_PER_MEL
+_LOG_PER_MEL = math.log(6.4) / 27
 
 
 def analysis_window(name: str | None, length: int, periodic: bool) -> Tensor:
@@ -29,8 +39,6 @@ def mel_filters(
     norm: str | None,
 ) -> Tensor:
     """Triangular bands, (n_mels, n_fft // 2 + 1)."""
-    from torchaudio.functional import melscale_fbanks
-
     nyquist = sample_rate / 2
     f_max = nyquist if f_max is None else arguments.number("f_max", f_max, 0, nyquist)
     if arguments.number("f_min", f_min, low=0) >= f_max:
@@ -43,35 +51,53 @@ def mel_filters(
             raise ValueError(f"norm must be None with mel_scale 'kaldi', got {norm!r}")
         return _kaldi_filters(sample_rate, n_fft, n_mels, f_min, f_max)
 
-    # torchaudio spreads bins up to half the rate. An odd FFT has every other bin of one twice
-    # its size, and so stops short of that.
+    # An odd FFT has every other bin of one twice its size, and so stops short of half the rate.
     step = 1 + n_fft % 2
-    bins = step * n_fft // 2 + 1
-    with _float32_by_default():
-        bands = melscale_fbanks(bins, f_min, f_max, n_mels, sample_rate, norm, mel_scale)
-    return bands[::step].T.contiguous()
+    bins = torch.linspace(0, sample_rate // 2, step * n_fft // 2 + 1, dtype=torch.float32)[::step]
+    find_edges = _htk_edges if mel_scale == "htk" else _slaney_edges
+    edges = find_edges(f_min, f_max, n_mels + 2)
+    bands = _triangles(bins, edges)
+    if empty := int((bands.amax(1) == 0).sum()):
+        warnings.warn(
+            f"{empty} of the {n_mels} mel bands lie between two FFT bins, and are always silent: "
+            f"use fewer n_mels, or an n_fft above {n_fft}",
+            stacklevel=3,
+        )
+    return bands if norm is None else bands * (2 / (edges[2:] - edges[:-2]))[:, None]
+
+
+def _htk_edges(f_min: float, f_max: float, count: int) -> Tensor:
+    """Frequencies in Hz, at equal distances in mels."""
+    low, high = (2595 * math.log10(1 + hertz / 700) for hertz in (f_min, f_max))
+    return 700 * (10 ** (torch.linspace(low, high, count, dtype=torch.float32) / 2595) - 1)
+
+
+def _slaney_edges(f_min: float, f_max: float, count: int) -> Tensor:
+    low, high = (
+        _KNEE_MELS + math.log(hertz / _KNEE_HERTZ) / _LOG_PER_MEL
+        if hertz >= _KNEE_HERTZ
+        else hertz / _HERTZ_PER_MEL
+        for hertz in (f_min, f_max)
+    )
+    mels = torch.linspace(low, high, count, dtype=torch.float32)
+    above_knee = _KNEE_HERTZ * (_LOG_PER_MEL * (mels - _KNEE_MELS)).exp()
+    return above_knee.where(mels >= _KNEE_MELS, _HERTZ_PER_MEL * mels)
 
 
 def _kaldi_filters(sample_rate: int, n_fft: int, n_mels: int, f_min: float, f_max: float) -> Tensor:
     """Triangles in mels, where the others are triangles in Hz. The last bin has no weight."""
-    from torchaudio.compliance.kaldi import get_mel_banks
-
     if n_fft % 2 or n_mels < 4:
         raise ValueError(
             f"mel_scale 'kaldi' needs an even n_fft and 4 or more n_mels, got {n_fft} and {n_mels}"
         )
-    unwarped = {"vtln_low": 0.0, "vtln_high": 0.0, "vtln_warp_factor": 1.0}
-    with _float32_by_default():
-        bands, _ = get_mel_banks(n_mels, n_fft, sample_rate, f_min, f_max, **unwarped)
-    return F.pad(bands, (0, 1))
+    low, high = (1127 * math.log(1 + hertz / 700) for hertz in (f_min, f_max))
+    edges = low + torch.arange(n_mels + 2, dtype=torch.float32) * ((high - low) / (n_mels + 1))
+    bins = torch.arange(n_fft // 2, dtype=torch.float32) * (sample_rate / n_fft)
+    return F.pad(_triangles(1127 * (1 + bins / 700).log(), edges).abs(), (0, 1))  # no -0.0
 
 
-@contextmanager
-def _float32_by_default() -> Iterator[None]:
-    """torchaudio takes no dtype, and Lightning's true half precision changes the default one."""
-    default_dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(default_dtype)
+def _triangles(bins: Tensor, edges: Tensor) -> Tensor:
+    """Band k rises from 0 at edge k to 1 at edge k + 1, and falls to 0 at edge k + 2."""
+    start, peak, end = edges[:-2, None], edges[1:-1, None], edges[2:, None]
+    rising, falling = -(start - bins) / (peak - start), (end - bins) / (end - peak)
+    return torch.minimum(rising, falling).clamp(min=0)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.devices import to_device, without_autocast
 from sed_aug.features import torch_backend
 from sed_aug.features.fft_plan import factorise
 from sed_aug.features.filters import analysis_window, mel_filters
@@ -185,7 +186,7 @@ class LogMel(FrontEnd):
             if is_compiling():  # It would turn the kernels' arrays into tensors.
                 compute = torch.compiler.disable(compute)
             return compute(waveforms, lengths), frames
-        with torch.autocast(waveforms.device.type, enabled=False):
+        with without_autocast(waveforms.device):
             features = torch_backend.features(
                 waveforms,
                 lengths,
@@ -282,4 +283,4 @@ def _checked_lengths(lengths: Any, waveforms: Tensor) -> Tensor:
         return counts.clamp(0, samples).to(waveforms.device)
     if ((counts < 0) | (counts > samples)).any():
         raise ValueError(f"lengths must be from 0 to {samples} samples, got {counts.tolist()}")
-    return counts.to(waveforms.device, non_blocking=True)
+    return to_device(counts, waveforms.device)

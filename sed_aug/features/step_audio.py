@@ -3,19 +3,23 @@
 import functools
 import os
 from collections.abc import Iterable
+from fractions import Fraction
 from typing import Any, overload
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.devices import to_device
 from sed_aug.features.audio import AudioPath, audio_info, load_audio
 from sed_aug.features.log_mel import LogMel
 from sed_aug.features.presets import PRESETS
 from sed_aug.ops.convert import as_float, as_integers, as_tensor
 
 _PADDING_FRAMES = 2  # what the 479 appended zeros add
+_ZERO_CROSSINGS, _ROLLOFF = 6, 0.99  # of the resampling filter
 
 
 def log_mel_spectrogram(
@@ -52,7 +56,7 @@ def padding_mels(
         [F.pad(clip, (0, longest - clip.shape[1]), value=pad_value) for clip in clips]
     )
     lengths = [max(frames - padding_frames, 0) for _, frames in shapes]
-    return batch, torch.tensor(lengths, dtype=torch.int32).to(batch.device, non_blocking=True)
+    return batch, to_device(torch.tensor(lengths, dtype=torch.int32), batch.device)
 
 
 @overload
@@ -71,14 +75,25 @@ def compute_token_num(frames: Any) -> Any:
 
 
 def _load(path: AudioPath) -> Tensor:
-    """As Step-Audio reads a file: the first channel, through torchaudio's default resampler."""
-    from torchaudio.functional import resample
-
+    """As Step-Audio reads a file: the first channel, through its own resampler."""
     samples = load_audio(path, target_rate=None, channel=0)
-    if len(samples) == 0:
+    rate, target_rate = audio_info(path).sample_rate, PRESETS["step_audio"]["sample_rate"]
+    if len(samples) == 0 or rate == target_rate:
         return samples
-    with torch.autocast("cpu", enabled=False):
-        return resample(samples, audio_info(path).sample_rate, PRESETS["step_audio"]["sample_rate"])
+    return torch.from_numpy(_resample(samples.numpy(), rate, target_rate))
+
+
+def _resample(samples: np.ndarray, rate: int, target_rate: int) -> np.ndarray:
+    """With the filter of torchaudio's defaults, which Step-Audio uses: a Hann-windowed sinc."""
+    from scipy.signal import resample_poly
+
+    up, down = Fraction(target_rate, rate).as_integer_ratio()
+    cutoff = _ROLLOFF / max(up, down)
+    reach = int(_ZERO_CROSSINGS / cutoff)
+    crossings = np.arange(-reach, reach + 1) * cutoff
+    window = np.cos(crossings * np.pi / (2 * _ZERO_CROSSINGS)) ** 2
+    taps = cutoff * np.sinc(crossings) * window
+    return resample_poly(samples, up, down, window=taps).astype(np.float32)
 
 
 @functools.lru_cache(maxsize=16)

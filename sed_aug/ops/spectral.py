@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.devices import widest_float
 from sed_aug.ops.convert import as_complex, as_float, widen
 from sed_aug.ops.fourier import irfft, rfft
 from sed_aug.ops.sequences import overlap_sequences, reflect
@@ -71,7 +72,7 @@ def istft(
 
     weights = _frame_window(window, sequence_length, fft_length, like=spectrum.real)
     # A thin envelope magnifies rounding errors, so the inverse adds as few of its own as it can.
-    precise = torch.float32 if spectrum.is_mps else torch.float64
+    precise = widest_float(spectrum.device)
     weights = weights.to(precise)
     frames = irfft((spectrum.real.to(precise), spectrum.imag.to(precise)), fft_length)
     envelope = overlap_sequences(weights.square().expand(count, -1), sequence_stride)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch, Kind
+from sed_aug.devices import to_device
 from sed_aug.primitives.base import Primitive, check_partners
 from sed_aug.primitives.planes import (
     padded_with,
@@ -90,7 +91,7 @@ class Blend(Primitive):
             mixed = batch.updated({"lengths": self.lengths_after(batch.lengths)})
 
         def mixed_rows(rows: Tensor, union: bool = False) -> Tensor:
-            rows = self._mixable(rows.to(chosen.device, non_blocking=rows.is_cpu), union)
+            rows = self._mixable(to_device(rows, chosen.device), union)
             new = self._mixed(rows, union).to(rows.dtype)
             return torch.where(per_clip(chosen, rows), new, rows)
 

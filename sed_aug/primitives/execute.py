@@ -8,6 +8,7 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.arguments import BACKENDS
 from sed_aug.batch import Batch
+from sed_aug.devices import to_device
 from sed_aug.kernels import cuda
 from sed_aug.kernels.tracing import is_compiling
 from sed_aug.primitives.base import Params, Primitive, flatten
@@ -42,7 +43,7 @@ def execute(batch: Batch, steps: Sequence[Primitive], backend: str = "auto") -> 
     lengths = batch.lengths
     if lengths is None or lengths.device == batch.signal.device:
         return _run(batch, steps, interpreter)
-    moved = batch.updated({"lengths": lengths.to(batch.signal.device, non_blocking=lengths.is_cpu)})
+    moved = batch.updated({"lengths": to_device(lengths, batch.signal.device)})
     # Worked out again where they are, because fetching them would wait for the device.
     for step in steps_on(lengths.device, steps):
         lengths = step.lengths_after(lengths)

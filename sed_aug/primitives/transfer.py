@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sed_aug.devices import to_device
 from sed_aug.primitives.base import Primitive
 
 _ALIGNMENT = 16
@@ -25,7 +26,7 @@ def upload(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
 
     for view, tensor in zip(views(packed), tensors, strict=True):
         view.copy_(tensor)
-    return views(packed.to(device, non_blocking=True))
+    return views(to_device(packed, device))
 
 
 def steps_on(device: torch.device, steps: Sequence[Primitive]) -> list[Primitive]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sed_aug.batch import Batch
+from sed_aug.devices import without_autocast
 from sed_aug.primitives.axis_maps import Stretch
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.planes import padded_with, signal_planes, with_signal
@@ -50,7 +51,7 @@ class Resample(Primitive):
     def run(self, batch: Batch) -> Batch:
         samples = _samples(batch)
         groups = samples[self.rows].split([count for _, count in self.runs])
-        with torch.autocast("cuda" if samples.is_cuda else "cpu", enabled=False):
+        with without_autocast(samples.device):
             played = [_played(g, speed) for g, (speed, _) in zip(groups, self.runs, strict=True)]
         samples = samples.index_copy(0, self.rows, torch.cat(played))
         # The filter rings on after a faster clip has run out.

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.arguments import BACKENDS
+from sed_aug.devices import to_device, widest_float
 from sed_aug.kernels import cuda
 from sed_aug.kernels.tracing import is_compiling
 from sed_aug.vision import cuda_backend, torch_backend
@@ -54,7 +55,7 @@ def blur_images(
             else _for_each_image(_checked("focal_plane", focal_plane, batch), batch)
         ),
         relative_focus=bool(relative_focus),
-        precision=_widest_float(batch) if wide else torch.float32,
+        precision=widest_float(batch.device) if wide else torch.float32,
     )
     inputs = (batch, maps, lens.focal_plane)
     needs_gradient = (
@@ -154,15 +155,10 @@ def _checked(
     if value.is_cpu:
         for item in value.reshape(-1).tolist():
             arguments.number(name, item, low)
-    # Only a copy to a device may go without waiting: the CPU would read one back too early.
-    return value.to(images.device, _widest_float(images), non_blocking=not images.is_cpu)
+    return to_device(value, images.device, widest_float(images.device))
 
 
 def _for_each_image(value: float | Tensor, images: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return value.expand(len(images)).contiguous()
-    return images.new_full((len(images),), value, dtype=_widest_float(images))
-
-
-def _widest_float(images: Tensor) -> torch.dtype:
-    return torch.float32 if images.is_mps else torch.float64
+    return images.new_full((len(images),), value, dtype=widest_float(images.device))

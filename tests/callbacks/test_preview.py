@@ -9,7 +9,6 @@ from lightning.pytorch import LightningDataModule
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
 
 pytest.importorskip("matplotlib")
-pytest.importorskip("torchaudio")
 
 from matplotlib.figure import Figure
 from PIL import Image

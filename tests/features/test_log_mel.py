@@ -7,10 +7,10 @@ import sys
 import numpy as np
 import pytest
 import torch
-import torchaudio
 from numpy.testing import assert_allclose
 
 from sed_aug.features import PRESETS, LogMel, load_audio
+from tests.oracles import import_torchaudio
 
 FRONT_ENDS = {
     **PRESETS,
@@ -68,7 +68,7 @@ def test_ten_seconds(name, bands, frames, valid, scale, backend):
 
 def test_desed_matches_torchaudio_from_floor_to_ceiling(backend):
     waveforms = noise(3, 8000) * torch.tensor([[1e-4], [1], [1e3]])
-    mel = torchaudio.transforms.MelSpectrogram(
+    mel = import_torchaudio().transforms.MelSpectrogram(
         n_fft=2048,
         hop_length=256,
         window_fn=torch.hamming_window,
@@ -234,12 +234,11 @@ def test_presets_are_plain_values_that_overrides_leave_alone():
     assert table == PRESETS
 
 
-def test_it_needs_no_audio_library_and_imports_torchaudio_late():
+def test_it_needs_no_audio_library():
     program = """
 import sys
-sys.modules.update(librosa=None, soundfile=None, soxr=None)
+sys.modules.update(librosa=None, soundfile=None, soxr=None, torchaudio=None)
 import torch, sed_aug.features, sed_aug.ops
-assert "torchaudio" not in sys.modules
 print(sed_aug.features.log_mel_spectrogram(torch.zeros(1600)).shape[1])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "12"

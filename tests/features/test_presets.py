@@ -5,12 +5,15 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-import torchaudio
 from numpy.testing import assert_allclose
-from torchaudio.compliance import kaldi
 
 from sed_aug.features import PRESETS, LogMel, load_audio
 from tests.features.test_log_mel import noise
+from tests.oracles import import_torchaudio
+
+
+def kaldi():
+    return import_torchaudio().compliance.kaldi
 
 
 def panns(clip):
@@ -24,23 +27,27 @@ def panns(clip):
 
 def passt(clip):
     emphasised = F.conv1d(clip[None], torch.tensor([[[-0.97, 1]]]))[0]
-    spectrogram = torchaudio.transforms.Spectrogram(1024, 800, 320, wkwargs={"periodic": False})
-    bands, _ = kaldi.get_mel_banks(128, 1024, 32000, 0, 15000, 100, -500, 1)
+    spectrogram = import_torchaudio().transforms.Spectrogram(
+        1024, 800, 320, wkwargs={"periodic": False}
+    )
+    bands, _ = kaldi().get_mel_banks(128, 1024, 32000, 0, 15000, 100, -500, 1)
     return ((bands @ spectrogram(emphasised)[:-1] + 1e-5).log() + 4.5) / 5
 
 
 def ast(clip):
-    fbank = kaldi.fbank(clip[None], htk_compat=True, window_type="hanning", num_mel_bins=128)
+    fbank = kaldi().fbank(clip[None], htk_compat=True, window_type="hanning", num_mel_bins=128)
     return (fbank.T + 4.2677393) / (2 * 4.5689974)
 
 
 def beats(clip):
-    return (kaldi.fbank(clip[None] * 2**15, num_mel_bins=128).T - 15.41663) / (2 * 6.55582)
+    return (kaldi().fbank(clip[None] * 2**15, num_mel_bins=128).T - 15.41663) / (2 * 6.55582)
 
 
 def atst(clip):
-    mel = torchaudio.transforms.MelSpectrogram(16000, 1024, 1024, 160, 60, 7800, n_mels=64)(clip)
-    db = torchaudio.transforms.AmplitudeToDB("power", top_db=80)(mel).clamp(-50, 80)
+    mel = import_torchaudio().transforms.MelSpectrogram(
+        16000, 1024, 1024, 160, 60, 7800, n_mels=64
+    )(clip)
+    db = import_torchaudio().transforms.AmplitudeToDB("power", top_db=80)(mel).clamp(-50, 80)
     return (db + 79.6482) / (50.6842 + 79.6482) * 2 - 1
 
 
@@ -111,8 +118,9 @@ def test_other_kaldi_settings_equal_fbank(backend):
     clip = noise(1, 9000) + 0.3
     bands_there = {"num_mel_bins": 40, "low_freq": 100, "high_freq": 7000}
     frames_there = {"frame_length": 20.625, "frame_shift": 12.5, "window_type": "hamming"}
-    expected = kaldi.fbank(clip, preemphasis_coefficient=0.5, **bands_there, **frames_there)
-    with warnings.catch_warnings(action="error"):
+    expected = kaldi().fbank(clip, preemphasis_coefficient=0.5, **bands_there, **frames_there)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         front = LogMel.preset("ast", **bands, **frames, backend=backend)
     assert front.scale == "ln"
     assert_allclose(front(clip)[0][0], expected.T, atol=1e-3)

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-import torchaudio
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sed_aug.features import LogMel, compute_token_num, log_mel_spectrogram, padding_mels
+from tests.oracles import import_torchaudio
 
 
 @pytest.mark.parametrize(
@@ -21,14 +21,16 @@ def test_features_match_the_reference(reference, key, options, kind):
     assert_allclose(features.numpy(), reference[key], atol=1e-4, strict=True)
 
 
-@pytest.mark.parametrize("rate", [16000, 44100])
+@pytest.mark.parametrize("rate", [8000, 16000, 22050, 44100, 48000])
 def test_a_path_gives_the_first_channel_through_torchaudios_resampler(write_audio, rate):
     stereo = np.random.default_rng(0).uniform(-1, 1, (9000, 2)).astype(np.float32)
-    first = torchaudio.functional.resample(torch.tensor(stereo[:, 0]), rate, 16000)
+    first = import_torchaudio().functional.resample(torch.tensor(stereo[:, 0]), rate, 16000)
     path = write_audio(stereo, rate)
-    assert torch.equal(log_mel_spectrogram(path), log_mel_spectrogram(first))
+    features = log_mel_spectrogram(path)
+    # torchaudio rounds its filter's positions to float32. 0.001 is 0.04 dB.
+    torch.testing.assert_close(features, log_mel_spectrogram(first), atol=1e-3, rtol=0)
     with torch.autocast("cpu"):
-        assert torch.equal(log_mel_spectrogram(str(path)), log_mel_spectrogram(first))
+        assert torch.equal(log_mel_spectrogram(str(path)), features)
 
 
 def test_an_empty_file_gives_two_silent_frames(write_audio):

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 pytest.importorskip("matplotlib")
-torchaudio = pytest.importorskip("torchaudio")
 
 from sed_aug import Batch, LogMel, Scale
 from sed_aug.features import PCEN, OnLabelGrid, Pipeline
 from sed_aug.features.presets import PRESETS
 from sed_aug.pictures import Ruler, before_after_figure
+from tests.oracles import import_torchaudio
 from tests.pictures.drawn import filled, images, label_panels, rows, texts
 
 
@@ -19,7 +19,7 @@ def front_end(name):
     if name == "pcen":
         return OnLabelGrid(Pipeline(LogMel(compression=None, backend="torch"), PCEN()), 4)
     if name == "torchaudio":
-        return torchaudio.transforms.MelSpectrogram(22050, 1024, n_mels=40, center=False)
+        return import_torchaudio().transforms.MelSpectrogram(22050, 1024, n_mels=40, center=False)
     with warnings.catch_warnings(action="ignore"):  # of Kaldi's empty band
         return LogMel.preset(name, backend="torch")
 

@@ -3,13 +3,12 @@ import pytest
 import torch
 
 pytest.importorskip("matplotlib")
-pytest.importorskip("torchaudio")
 
 from sed_aug import Batch, Compose, FilterAugment, FrequencyMask, FrequencyShift, LogMel, TimeMask
 from sed_aug.features.presets import PRESETS
 from sed_aug.pictures import resynthesise
 
-pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filterbank")
+pytestmark = pytest.mark.filterwarnings("ignore:.*mel bands lie between")
 
 
 def sweeps_in_noise(rate):

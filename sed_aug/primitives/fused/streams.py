@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch, Kind
+from sed_aug.devices import to_device
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.fused.lowering import lower
 from sed_aug.primitives.fused.program import OP, Code, Interpreter, Mode, Program, Role
@@ -39,7 +40,7 @@ def run_fused(batch: Batch, steps: Sequence[Primitive], make: MakeInterpreter) -
         becomes_float = averaged & role and not stream.is_floating_point()
         dtype = torch.float32 if becomes_float else stream.dtype
         if stream.dtype != _kernel_type(dtype) or stream.device != device or stream.requires_grad:
-            stream = stream.detach().to(device, _kernel_type(dtype), non_blocking=stream.is_cpu)
+            stream = to_device(stream.detach(), device, _kernel_type(dtype))
         summed_up = statistics.get(pairs.get(name))
         stream, statistics[name] = interpreter.run(stream.contiguous(), frames, role, summed_up)
         return narrowed(stream, dtype)
