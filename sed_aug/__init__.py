@@ -28,6 +28,7 @@ from sed_aug.augment import (
     WaveformMixup,
     WaveformShift,
 )
+from sed_aug.augmenter import Augmenter
 from sed_aug.batch import Batch
 from sed_aug.configured import load_chain
 from sed_aug.features import PCEN, ClipNorm, DatasetNorm, LogMel, Pipeline
@@ -38,6 +39,7 @@ __all__ = [
     "PCEN",
     "AddNoise",
     "Augmentation",
+    "Augmenter",
     "BackgroundNoise",
     "Batch",
     "Bokeh",

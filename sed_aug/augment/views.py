@@ -1,6 +1,7 @@
 """Several augmented versions of one batch."""
 
 import numpy as np
+from numpy.random import Generator
 from torch import Tensor, nn
 
 from sed_aug import arguments
@@ -25,20 +26,24 @@ class Views(nn.Module):
         self.aligned = aligned
 
     def sample(
-        self, batch: Batch, rng: np.random.Generator | None = None, *, epoch: int | None = None
+        self, batch: Batch, rng: Generator | None = None, *, epoch: int | None = None
     ) -> list[Params]:
         """Each view's params, for `aug.transform`."""
-        if not (self.aligned and self.aug.training):
-            return [self.aug.sample(batch, rng, epoch=epoch) for _ in range(self.n)]
-        rng = generator(rng)
-        seed = rng.integers(2**63)
         return [
-            self.aug.sample(batch, np.random.default_rng(seed), epoch=epoch, spectral_rng=rng)
-            for _ in range(self.n)
+            self.aug.sample(batch, own, epoch=epoch, spectral_rng=spectral)
+            for own, spectral in self.generators(rng)
         ]
 
+    def generators(self, rng: Generator | None) -> list[tuple[Generator | None, Generator | None]]:
+        """For each view, the `rng` and the `spectral_rng` of its draw."""
+        if not (self.aligned and self.aug.training):
+            return [(rng, None)] * self.n
+        rng = generator(rng)
+        seed = rng.integers(2**63)
+        return [(np.random.default_rng(seed), rng) for _ in range(self.n)]
+
     def forward(
-        self, batch: Batch, rng: np.random.Generator | None = None, *, epoch: int | None = None
+        self, batch: Batch, rng: Generator | None = None, *, epoch: int | None = None
     ) -> tuple[Batch, ...]:
         views = (self.aug.transform(batch, each) for each in self.sample(batch, rng, epoch=epoch))
         return tuple(view.map_tensors(Tensor.clone) for view in views)

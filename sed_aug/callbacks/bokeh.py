@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sed_aug.callbacks.containers import entries, read, replaced
+from sed_aug.augmenter.containers import Keys, entries, locate, parse_keys, read, replaced
 from sed_aug.callbacks.hook import BatchCallback, Turn
-from sed_aug.callbacks.layout import Keys, locate, parse_keys
 from sed_aug.callbacks.signatures import forwards_to
-from sed_aug.callbacks.standalone import StandaloneCallback
 from sed_aug.vision import RandomBokeh
 
 _FIELDS = ("images", "depth")
 
 
-class BokehCallback(BatchCallback, StandaloneCallback):
+class BokehCallback(BatchCallback):
     """Applies `RandomBokeh`, whose arguments it takes, to the images of every training batch.
 
     Args:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from itertools import groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
 
+from sed_aug.augmenter.calls import Change, Observer
+from sed_aug.callbacks.base import Callback
 from sed_aug.storage import check_version
 
-STATE_VERSION = 1
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
+
+STATE_KEY, STATE_VERSION = "sed_aug", 1
 
 
 class Turn(NamedTuple):
@@ -23,6 +26,8 @@ class Turn(NamedTuple):
     callback: Any
     rng: np.random.Generator
     epoch: int
+    observers: Sequence[Observer] = ()
+    on_host: Any = None  # the batch before it was moved to a GPU, if it has only been moved
 
 
 class BatchCallback(Callback, ABC):
@@ -36,20 +41,23 @@ class BatchCallback(Callback, ABC):
 
     def __init__(self) -> None:
         self._seed: int | None = None
+        self._is_set_up = False
 
     @staticmethod
     @abstractmethod
     def change(turns: Sequence[Turn], batch: Any) -> Any:
-        """The batch after these neighbouring callbacks, leaving `batch` itself as it is."""
+        """The batch after these callbacks, leaving `batch` itself as it is."""
 
     def change_in_eval(self, batch: Any) -> Any:
         return batch
 
     @property
     def state_key(self) -> str:
-        return "sed_aug"
+        """Shared, but only after the Trainer has checked that no two callbacks share a key."""
+        return STATE_KEY if self._is_set_up else super().state_key
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._is_set_up = True
         if stage == "fit":
             self._seed = None
 
@@ -74,19 +82,20 @@ class BatchCallback(Callback, ABC):
         self._release(trainer)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._is_set_up = False
         self._release(trainer)
 
     def on_exception(
         self, trainer: Trainer, pl_module: LightningModule, exception: BaseException
     ) -> None:
-        self._release(trainer)
+        self.teardown(trainer, pl_module, "")
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
         # Not `state_dict`: Lightning refuses two callbacks that have one under the same key.
         if self._seed is not None:
-            checkpoint["callbacks"][self.state_key] = {"version": STATE_VERSION, "seed": self._seed}
+            checkpoint["callbacks"][STATE_KEY] = {"version": STATE_VERSION, "seed": self._seed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         check_version("the checkpoint's augmentation state", state_dict["version"], STATE_VERSION)
@@ -97,44 +106,54 @@ class BatchCallback(Callback, ABC):
 
 
 class BatchWatcher(Callback, ABC):
-    """A callback that is shown training batches before any `BatchCallback` changes them.
-
-    It takes no turn, so it moves no other callback's draws.
-    """
+    """A callback that is shown what the others do to a training batch. It moves no draw."""
 
     @abstractmethod
-    def see_original(self, epoch: int, index: int, batch: Any) -> None: ...
+    def is_due(self, epoch: int, index: int) -> bool: ...
+
+    @abstractmethod
+    def observe(self, change: Change) -> None: ...
 
 
 class _Wrapper:
     def __init__(self, trainer: Trainer) -> None:
-        self.trainer = trainer
+        self.trainer: Any = trainer
         self.to_device = trainer.strategy.batch_to_device
         self.wraps_a_patch = "batch_to_device" in vars(trainer.strategy)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
         trainer = self.trainer
-        batch = self.to_device(*args, **kwargs)
+        on_host, batch = batch, self.to_device(batch, *args, **kwargs)
         if batch is None:
             return None
-        callbacks = [each for each in vars(trainer)["callbacks"] if isinstance(each, BatchCallback)]
+        callbacks = [each for each in trainer.callbacks if isinstance(each, BatchCallback)]
         if not trainer.training:
             for each in callbacks:
                 batch = each.change_in_eval(batch) if each.acts_in_eval else batch
             return batch
         # Not global_step, which stands still while gradients accumulate.
         epoch, index = trainer.current_epoch, trainer.fit_loop.epoch_loop.batch_idx + 1
-        for each in vars(trainer)["callbacks"]:
-            if isinstance(each, BatchWatcher):
-                each.see_original(epoch, index, batch)
-        turns = []
+        watchers = [each for each in trainer.callbacks if isinstance(each, BatchWatcher)]
+        observers = [each.observe for each in watchers if each.is_due(epoch, index)]
+        if trainer.strategy.root_device.type == "cpu" or self._transfer_may_change_values():
+            on_host = None
+        turns: dict[Any, list[Turn]] = {}
         for position, each in enumerate(callbacks):
             moment = trainer.global_rank, epoch, index, position
-            seeds = np.random.SeedSequence(each._seed, spawn_key=moment)
-            turns.append(Turn(each, np.random.default_rng(seeds), epoch))
-        for change, neighbours in groupby(turns, key=lambda turn: turn.callback.change):
-            batch = change(list(neighbours), batch)
+            rng = np.random.default_rng(np.random.SeedSequence(each._seed, spawn_key=moment))
+            turns.setdefault(each.change, []).append(Turn(each, rng, epoch, observers, on_host))
+        for change, of_one_kind in turns.items():
+            batch = change(of_one_kind, batch)
         return batch
+
+    def _transfer_may_change_values(self) -> bool:
+        owners = self.trainer.lightning_module, self.trainer.datamodule
+        return self.wraps_a_patch or any(
+            not getattr(getattr(owner, hook), "__qualname__", "").startswith("DataHooks.")
+            for owner in owners
+            if owner is not None
+            for hook in ("transfer_batch_to_device", "on_after_batch_transfer")
+        )
 
 
 def _wrap(trainer: Trainer) -> None:

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import io
 from collections.abc import Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import fsspec
 import numpy as np
-from lightning.fabric.utilities.cloud_io import get_filesystem
-from lightning.pytorch import LightningModule, Trainer
+import torch
 
 from sed_aug import arguments
-from sed_aug.batch import Batch
-from sed_aug.callbacks.containers import entries
+from sed_aug.augmenter.axes import TimeMajor
+from sed_aug.augmenter.calls import Change
+from sed_aug.augmenter.containers import Keys, Path, entries
+from sed_aug.augmenter.layout import SIGNALS, Layout, signal_place
+from sed_aug.batch import Batch, Kind
 from sed_aug.callbacks.hook import BatchWatcher
-from sed_aug.callbacks.layout import Keys, Layout
-from sed_aug.callbacks.standalone import StandaloneCallback
-from sed_aug.callbacks.witness import Witness
 from sed_aug.features import LogMel
 from sed_aug.scale import Scale
 
 if TYPE_CHECKING:
+    from lightning.pytorch import LightningModule, Trainer
     from matplotlib.figure import Figure
 
 
-class PreviewCallback(BatchWatcher, StandaloneCallback):
+class PreviewCallback(BatchWatcher):
     """Draws training batches before and after the `AugmentCallback`s of its Trainer.
 
     Pictures go to TensorBoard if that is a logger, and otherwise to `previews/` in the Trainer's
     `log_dir`. Only rank 0 draws, and no draw or result changes.
 
     Args:
-        keys, scale: as for `AugmentCallback`; by default those of the ones beside it.
+        keys, scale, time_major: as for `AugmentCallback`; by default those of the ones beside it.
         clips: how many of a batch to draw, at even steps through it.
         batches: how many to draw at the start of an epoch.
         every_n_epochs: from epoch 0 on.
@@ -48,6 +48,7 @@ class PreviewCallback(BatchWatcher, StandaloneCallback):
         keys: Keys | None = None,
         scale: Scale | str | None = None,
         *,
+        time_major: TimeMajor | None = None,
         clips: int = 4,
         batches: int = 1,
         every_n_epochs: int = 1,
@@ -58,7 +59,7 @@ class PreviewCallback(BatchWatcher, StandaloneCallback):
     ) -> None:
         from sed_aug.pictures.before_after import MAX_CLIPS  # and so fails now without matplotlib
 
-        self._layout = Layout(keys, scale, None, None, None, audio=False)
+        self._layout = Layout(keys, scale, time_major=time_major)
         self.clips = arguments.integer("clips", clips, 1, MAX_CLIPS)
         self.batches = arguments.integer("batches", batches, low=1)
         self.every_n_epochs = arguments.integer("every_n_epochs", every_n_epochs, low=1)
@@ -73,47 +74,65 @@ class PreviewCallback(BatchWatcher, StandaloneCallback):
             self._units["band_hertz"] = hertz
         self.folder = folder
         self._log_dir: str | None = None  # None on the ranks that do not draw
-        self._original: Any = None
-        self._witness: Witness | None = None
+        self._changes: list[Change] = []
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         log_dir = trainer.log_dir  # a broadcast, which every rank must join
         self._log_dir = (log_dir or trainer.default_root_dir) if trainer.is_global_zero else None
 
-    def see_original(self, epoch: int, index: int, batch: Any) -> None:
-        self._original = batch if self._is_due(epoch, index) else None
-
-    def on_train_batch_start(
-        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int
-    ) -> None:
-        if not self._is_due(trainer.current_epoch, batch_idx):
-            return
-        original = batch if self._original is None else self._original  # if nothing changes it
-        callbacks = vars(trainer)["callbacks"]
-        self._witness = witness = Witness(callbacks, self._layout, pl_module, original, batch)
-        witness.watch(partial(self._draw, trainer, witness, batch_idx))
-
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
-        if self._witness is not None:
-            self._witness.leave()
-        self._original = self._witness = None
-
-    on_exception = on_train_epoch_end = on_train_batch_end
-
-    def _is_due(self, epoch: int, index: int) -> bool:
+    def is_due(self, epoch: int, index: int) -> bool:
         return (
             self._log_dir is not None and index < self.batches and not epoch % self.every_n_epochs
         )
 
-    def _draw(
-        self, trainer: Trainer, witness: Witness, index: int, before: Batch, after: Batch
+    def observe(self, change: Change) -> None:
+        """Joins the change to the earlier ones of its signal. The step may write to its tensors."""
+        before, after = (each.map_tensors(_snapshot) for each in (change.before, change.after))
+        front_ends = list(change.front_ends)
+        for earlier in [each for each in self._changes if each.place == change.place]:
+            self._changes = [each for each in self._changes if each is not earlier]
+            before, after = _completed(earlier.before, before), _completed(after, earlier.after)
+            front_ends = [*earlier.front_ends, *front_ends]
+        devices = [before.signal.device] if before.signal.is_cuda else []
+        with torch.no_grad(), torch.random.fork_rng(devices):  # A user's front end may dither.
+            before = change.extract(before)
+        self._changes.append(change._replace(before=before, after=after, front_ends=front_ends))
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
+        changes, self._changes = self._changes, []
+        if batch is not None and self.is_due(trainer.current_epoch, batch_idx):
+            self._draw(trainer, batch_idx, batch, self._shown(changes, batch))
+
+    def on_exception(self, *args: Any, **kwargs: Any) -> None:
+        self._changes = []
+
+    def _shown(self, changes: list[Change], container: Any) -> Change:
+        """The change of the signal that `keys` names, with the streams that only `keys` names."""
+        layout = self._layout
+        paths = layout.locate_streams(container) if changes else layout.locate(container)
+        place: Path | None = signal_place(paths) if layout.keys.keys() & SIGNALS else None
+        changes = [each for each in changes if place in (None, each.place)]
+        if not changes:
+            own = layout.read(container, paths)
+            return Change(place, own, own, [], lambda batch: batch)
+        change = changes[0]
+        named = {name: paths[name] for name in paths if name in layout.keys and name not in SIGNALS}
+        own = change.after.updated(layout.values(container, named) | layout.fixed)
+        before, after = (_completed(each, own) for each in (change.before, change.after))
+        if "scale" in layout.fixed and after.features is not None:
+            before, after = (each.replace(scale=own.scale) for each in (before, after))
+        return change._replace(before=before, after=after)
+
+    def _draw(self, trainer: Trainer, index: int, container: Any, change: Change) -> None:
         from sed_aug.pictures import Ruler, before_after_figure
         from sed_aug.pictures.label_bars import drawn_streams
         from sed_aug.pictures.style import spread
 
+        before, after = change.before, change.after
         data = vars(trainer).get("datamodule")
-        rulers = map(Ruler.of, [*witness.front_ends, getattr(data, "front_end", None)])
+        rulers = map(Ruler.of, [*change.front_ends, getattr(data, "front_end", None)])
         ruler = next((r for r in rulers if len(r.band_hertz or ()) == before.bands), Ruler())
         ruler = ruler._replace(**self._units)
         if before.features is None:  # The model takes waveforms, which need some front end.
@@ -130,7 +149,7 @@ class PreviewCallback(BatchWatcher, StandaloneCallback):
             ruler,
             classes if self.classes is None else self.classes,
             rows=spread(before.clips, self.clips),
-            names=_names(entries(witness.original).get("clip_ids"), {before.clips})
+            names=_names(entries(container).get("clip_ids"), {before.clips})
             or [f"row {row}" for row in range(before.clips)],
             titles=("before", f"after (epoch {epoch}, batch {index})"),
         )
@@ -153,9 +172,24 @@ class PreviewCallback(BatchWatcher, StandaloneCallback):
             board.experiment.add_image(tag, pixels, trainer.global_step, dataformats="HWC")
         if self.folder is not None or not boards:
             folder = self.folder or f"{self._log_dir}/previews"
-            files = get_filesystem(folder)  # a Trainer's folder may be a URL
+            files, _ = fsspec.core.url_to_fs(str(folder))  # a Trainer's folder may be a URL
             files.makedirs(folder, exist_ok=True)
             files.pipe_file(f"{folder}/epoch_{epoch:03}_batch_{index}.png", png.getvalue())
+
+
+def _snapshot(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().clone()
+
+
+def _completed(batch: Batch, other: Batch) -> Batch:
+    """`batch` with what only `other`, another callback's reading of it, knows."""
+    missing: dict[str, Any] = other.streams(*Kind)
+    for name in batch.streams(*Kind):
+        missing.pop(name, None)
+    if batch.signal_name == other.signal_name:
+        known = (name for name in ("scale", "lengths", "sample_rate") if vars(batch)[name] is None)
+        missing |= {name: vars(other)[name] for name in known}
+    return batch.updated(missing)
 
 
 def _names(found: Any, counts: set[int]) -> Sequence[str] | None:

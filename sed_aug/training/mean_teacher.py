@@ -1,7 +1,6 @@
 """Semi-supervised training with an averaged teacher (Tarvainen and Valpola, 2017)."""
 
 import copy
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,8 @@ from torch import Tensor, nn
 from sed_aug import arguments
 from sed_aug.augment import Views
 from sed_aug.augment.base import Augmentation
-from sed_aug.batch import Batch
+from sed_aug.augmenter import Augmenter
+from sed_aug.augmenter.calls import Call, augment_in_turn
 from sed_aug.callbacks.hook import BatchCallback, Turn
 from sed_aug.training.detector import Detector, outputs_of, streams_of
 from sed_aug.training.loss import Outputs, consistency_loss
@@ -86,15 +86,12 @@ class TwoViews(BatchCallback):
 
     def __init__(self, chain: Augmentation) -> None:
         super().__init__()
-        self.views = Views(chain, aligned=True)
+        self.augmenter = Augmenter(Views(chain, aligned=True))
 
     @staticmethod
     def change(turns: Sequence[Turn], batch: Any) -> Any:
-        names = [field.name for field in dataclasses.fields(Batch)]
-        for callback, rng, epoch in turns:
-            streams = Batch(**{name: batch[name] for name in names if name in batch})
-            student, teacher = callback.views(streams, rng, epoch=epoch)
-            changed = batch | {name: getattr(student, name) for name in names}
-            batch = {name: value for name, value in changed.items() if value is not None}
-            batch["teacher_features"] = teacher.features
+        for turn in turns:
+            call = Call(turn.callback.augmenter, turn.rng, turn.epoch, turn.observers)
+            student, teacher = augment_in_turn([call], batch)
+            batch = student | {"teacher_features": teacher["features"]}
         return batch

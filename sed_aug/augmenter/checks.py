@@ -1,0 +1,153 @@
+"""Refusing a batch that moving time or mixing clips would corrupt."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sed_aug.augmenter import axes
+from sed_aug.augmenter.containers import Path, arrays, as_key, read
+from sed_aug.augmenter.layout import Layout, Paths
+from sed_aug.batch import Batch, Kind
+from sed_aug.primitives import Primitive
+
+_ROUNDING = 1e-6  # of labels that the user's own code has blended
+_MEANINGS = {  # by the number of axes
+    1: {"class_index": "class indices (B,)"},
+    2: {
+        "weak": "clip labels (B, K)",
+        "class_mask": "the classes that each clip's labels cover (B, K)",
+        "clip_embeddings": "one vector for each clip (B, D)",
+    },
+    3: {"strong": "frame labels (B, K, T)", "embeddings": "other values in time (B, D, T)"},
+}
+
+
+def check_label_range(batch: Batch) -> None:
+    """Labels on a GPU are not read, since that would make it wait."""
+    for name, labels in batch.streams(Kind.FRAME_LABELS, Kind.CLIP_LABELS).items():
+        if not labels.is_cpu or labels.dtype == torch.bool or _are_probabilities(labels):
+            continue
+        if labels.ndim == 3:
+            labels = labels.mT[batch.valid_mask(labels.shape[-1])]
+            if not labels.numel() or _are_probabilities(labels):
+                continue
+        wrong = labels[~((labels >= -_ROUNDING) & (labels <= 1 + _ROUNDING))]
+        value = (wrong.max() if (wrong > 1).any() else wrong[0]).item()
+        if name.endswith("in frame 0"):
+            name = "strong"
+        raise ValueError(
+            f"{name} holds {value:g}, but labels must lie between 0 and 1. "
+            + _range_advice(name, value)
+        )
+
+
+def _are_probabilities(labels: Tensor) -> bool:
+    lowest, highest = labels.detach().aminmax()
+    return lowest.item() >= -_ROUNDING and highest.item() <= 1 + _ROUNDING  # NaN fails both
+
+
+def _range_advice(name: str, value: float) -> str:
+    is_whole = float(value).is_integer()
+    if "strong" in name and (value != value or (is_whole and value < 0)):
+        return "If that marks padding, name the clips' valid lengths in keys, as 'lengths'"
+    if "strong" in name and is_whole:
+        return (
+            "Frame labels need one row for each class. One class for each clip goes in keys as "
+            "'class_index'"
+        )
+    if is_whole:
+        return "Class indices go in keys as 'class_index', with num_classes="
+    return "Logits and other values go in keys as 'embeddings' or 'clip_embeddings'"
+
+
+class LeftBehindCheck:
+    """Raises if an entry with a row for each clip would stay as it is while the clips change."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        # Seen without a row for each clip, so a later batch of their size is a coincidence.
+        self._unrelated: set[Path] = set()
+
+    def __call__(
+        self,
+        container: Any,
+        paths: Paths,
+        batch: Batch,
+        steps: Sequence[Primitive],
+        accounted_for: Collection[Path] = (),
+    ) -> None:
+        layout = self.layout
+        mixes = layout.batched and any(step.mixes for step in steps)
+        if not mixes and all(step.mixes for step in steps):
+            return  # One example has no partner.
+        has_labels = bool(batch.streams(Kind.FRAME_LABELS, Kind.CLIP_LABELS))
+        fewest_axes = 1 if mixes and not has_labels else 2
+        skipped = {*paths.values(), *layout.passed_through(container), *accounted_for}
+        ignored = {name for name, path in layout.keys.items() if path is None} | {*layout.fixed}
+        found = [
+            (path, array)
+            for path, array in arrays(container, skipped | self._unrelated)
+            if ignored.isdisjoint(path)
+        ]
+        left = {
+            path: shape
+            for path, shape in self._with_rows(container, paths, found, batch.clips)
+            if len(shape) >= fewest_axes
+        }
+        if left:
+            raise ValueError(self._advice(paths, left))
+        if not has_labels and layout.batched and batch.signal.ndim == 3:
+            _refuse_single_example(batch, found)
+
+    def _with_rows(
+        self, container: Any, paths: Paths, found: list[tuple[Path, Any]], clips: int
+    ) -> Iterator[tuple[Path, tuple[int, ...]]]:
+        """Each entry that has a row for each clip, with its shape in a batch."""
+        around_fields = {path[:depth] for path in paths.values() for depth in range(len(path))}
+        for path, array in found:
+            shape = tuple(array.shape)
+            if not self.layout.batched:
+                yield path, (1, *shape)
+            elif shape[:1] == (clips,):
+                yield path, shape
+            elif lists := [
+                path[:depth]
+                for depth in range(len(path))
+                if path[:depth] not in around_fields
+                and isinstance(rows := read(container, path[:depth]), list | tuple)
+                and len(rows) == clips
+            ]:
+                yield lists[0], (clips, *shape)
+            elif not any(isinstance(key, int) for key in path[1:]):  # which may count clips
+                self._unrelated.add(path)
+
+    def _advice(self, paths: Paths, left: dict[Path, tuple[int, ...]]) -> str:
+        (path, shape), key = next(iter(left.items())), as_key(next(iter(left)))
+        keys = {name: at and as_key(at) for name, at in self.layout.keys.items()}
+        lines = [
+            f"the chain moves time or mixes clips, but the entry {key!r} of the shape "
+            f"{shape if self.layout.batched else shape[1:]} would stay as it is. Say what it holds:"
+        ]
+        for field, meaning in _MEANINGS.get(len(shape), {}).items():
+            field = f"extra_{field}.{path[-1]}" if field in paths else field
+            more = ", num_classes=K" if field == "class_index" else ""
+            lines.append(f"  {meaning}: keys={keys | {field: key}}{more}")
+        passing = tuple(as_key(each) for each in (*self.layout.passthrough, path))
+        lines.append(f"  something that is meant to stay as it is: passthrough={passing}")
+        if others := [repr(as_key(each)) for each in left if each != path]:
+            lines.append(f"The same holds for {', '.join(others)}.")
+        return "\n".join(lines)
+
+
+def _refuse_single_example(batch: Batch, found: list[tuple[Path, Tensor | np.ndarray]]) -> None:
+    for path, array in found:
+        if array.ndim == 2 and 0 not in array.shape and axes.fit(batch.frames, array.shape[1]):
+            raise ValueError(
+                f"the entry {as_key(path)!r} of the shape {tuple(array.shape)} looks like the "
+                f"labels of one example, whose features {tuple(batch.signal.shape)} have "
+                "channels. If so, pass batched=False and name it in keys; otherwise pass "
+                f"passthrough={(as_key(path),)}"
+            )

@@ -1,0 +1,93 @@
+"""Giving features the draw that their labels have already followed.
+
+A draw is rounded to whole frames when it meets a signal. If labels were moved before their features
+existed, the features must land where the labels did, and not where their own rounding would lead.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sed_aug.batch import Batch
+from sed_aug.primitives.axis_maps import Axis, AxisMap, Erase, Roll, Stretch, Window
+from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.remap import Remap
+from sed_aug.primitives.splice import Splice
+
+
+def retarget(steps: Sequence[Primitive], source: Batch, target: Batch) -> list[Primitive]:
+    """Steps that move the signal of `target` as `steps` move the streams of `source`."""
+    lengths = [_lengths_on_host(batch) for batch in (source, target)]
+    retargeted: list[Primitive] = []
+    for step in steps:
+        valid = lengths
+        if isinstance(step, Splice):  # whose span lies within the shorter clip
+            valid = [each.minimum(each[step.partners]) for each in lengths]
+        axes = Axis(source.frames, valid[0][:, None]), Axis(target.frames, valid[1][:, None])
+        if isinstance(step, Remap) and step.time is not None:
+            step = dataclasses.replace(step, time=_map(step.time, *axes))
+        elif isinstance(step, Splice):
+            step = dataclasses.replace(step, span=_erase(step.span, *axes))
+        retargeted.append(step)
+        lengths = [step.lengths_after(each) for each in lengths]
+    return retargeted
+
+
+def _lengths_on_host(batch: Batch) -> Tensor:
+    if batch.lengths is None:
+        return torch.full((batch.clips,), batch.frames, device="cpu")
+    return batch.lengths.cpu().long()
+
+
+def _map(time: AxisMap, source: Axis, target: Axis) -> AxisMap:
+    if type(time) is Roll:
+        return _roll(time, source, target)
+    if type(time) is Erase:
+        return _erase(time, source, target)
+    if isinstance(time, Window):
+        return _window(time, source, target)
+    return time  # A warp is not rounded.
+
+
+def _roll(roll: Roll, source: Axis, target: Axis) -> Roll:
+    ratio, valid = target.size / roll.grid, source.valid_at(roll.grid)
+    steps = roll.distance(source, roll.grid) % valid.clamp(min=1)
+    # Where the labels wrap round later than the features, each side of the seam takes half of that.
+    distance = (steps * ratio + (target.valid - valid * ratio) / 2).round() * (steps > 0)
+    return Roll(_fraction(distance, target.valid)[:, 0], target.size)
+
+
+def _erase(erase: Erase, source: Axis, target: Axis) -> Erase:
+    ratio, valid = target.size / erase.grid, source.valid_at(erase.grid)
+    start, end = (
+        torch.where(step == valid, target.valid, (step * ratio).round().minimum(target.valid))
+        for step in erase.span(source, erase.grid)
+    )
+    width = _fraction(end - start, target.valid)
+    place = _fraction(start + 0.5, target.valid - (end - start) + 1)
+    return Erase(width.reshape(erase.width.shape), place.reshape(erase.width.shape), target.size)
+
+
+def _window(window: Window, source: Axis, target: Axis) -> Window:
+    start, width = window.bounds(source)
+    ratio, slope = target.size / source.size, _fraction(width - 1, source.valid - 1)
+    # Where the target's first and last frames are read from, if corners are aligned in the source.
+    first, last = (
+        ((start + 0.5 + (middle / ratio - 0.5) * slope) * ratio - 0.5).round()
+        for middle in (0.5, target.valid - 0.5)
+    )
+    if isinstance(window, Stretch):
+        return Stretch(_fraction(last + 1.5, target.valid)[:, 0])
+    fraction = _fraction(last - first + 1.5, target.valid)[:, 0]
+    earliest, latest = (
+        Window(fraction, torch.full_like(fraction, place), window.canvas).bounds(target)[0]
+        for place in (0, 1)
+    )
+    place = _fraction(first - earliest + 0.5, latest - earliest + 1).clamp(0, 1)
+    return Window(fraction, place[:, 0], window.canvas)
+
+
+def _fraction(part: Tensor, whole: Tensor) -> Tensor:
+    return (part / whole.clamp(min=1)).float()
