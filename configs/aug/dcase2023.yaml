@@ -1,6 +1,6 @@
-# The DCASE 2023 task 4 baseline: mixup in half of the batches, within each group of rows.
-# Group 1 is the weak one. Its labels are mixed hard, because the baseline counts any frame above
-# 0 as a positive. Other data has only group 0.
+# The mixup of the DCASE 2023 task 4 baseline: in half of the batches, with one weight for the
+# strong rows (group 0) and one for the weak rows (group 1). Unlabelled rows are not mixed.
+# Weak labels are united, because the baseline counts any frame above 0 as a positive.
 dcase2023:
   _target_: sed_aug.Compose
   augmentations:
@@ -11,6 +11,6 @@ dcase2023:
     others:
       _target_: sed_aug.OnRows
       augmentation: {_target_: sed_aug.Mixup, alpha: 0.2, beta: 0.2, labels: soft}
-      groups: [0, 2]
+      groups: [0]
   p: 0.5
   per: batch
