@@ -30,6 +30,7 @@ _OTHER_CAUSES = {
 
 _CONVINCING = 0.1  # a coincidence that is rare enough to count as a fit
 _MUCH_BETTER = 4
+_MANY_BANDS, _FEW_CLASSES = 256, 32
 _EMBEDDING_WIDTHS = 128  # Those of nearly all encoders are multiples of this.
 
 
@@ -70,7 +71,9 @@ class TimeAxes:
 
     def __init__(self, time_major: TimeMajor | None) -> None:
         if isinstance(time_major, Mapping):
-            self.stated = {k: arguments.flag(f"time_major[{k!r}]", v) for k, v in time_major.items()}
+            self.stated = {
+                k: arguments.flag(f"time_major[{k!r}]", v) for k, v in time_major.items()
+            }
         else:
             names = [time_major] if isinstance(time_major, str) else time_major
             self.stated = dict.fromkeys(names or (), True)
@@ -107,7 +110,11 @@ class TimeAxes:
             return []
         unstated = {name for name in sizes if self._statement(name) is None}
         first, *others = sorted(sizes, key=lambda name: IN_TIME.index(name.partition(".")[0]))
-        if waveform is not None and first in unstated and _fits_audio_exchanged(sizes[first], waveform):
+        if (
+            waveform is not None
+            and first in unstated
+            and _fits_audio_exchanged(sizes[first], waveform)
+        ):
             return [first]
         exchanged: list[str] = []
         for name in others:
@@ -138,8 +145,13 @@ def _better_exchanged(pair: dict[str, _Sizes], unstated: set[str]) -> list[str]:
 
     def misfit(exchanged: tuple[str, ...]) -> float:
         frames, own = (pair[each][each not in exchanged] for each in pair)
-        is_too_fine = first == "features" and own > 1.05 * frames
-        return min(1.0, coincidence(frames, own) * (_MUCH_BETTER if is_too_fine else 1))
+        bands, rows = (pair[each][each in exchanged] for each in pair)
+        oddities = [
+            first == "features" and own > 1.05 * frames,  # finer than the features
+            first == "features" and bands > max(frames, _MANY_BANDS),
+            name in exchanged and own < min(rows, _FEW_CLASSES),  # which divide many numbers
+        ]
+        return min(1.0, coincidence(frames, own) * _MUCH_BETTER ** sum(oddities))
 
     choices = [each for each in [(name,), (first,), (first, name)] if unstated.issuperset(each)]
     # The width of an embedding is often a multiple of the number of bands or classes.

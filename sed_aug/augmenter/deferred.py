@@ -170,7 +170,9 @@ class DeferredDraw:
         steps = self._draw(signal, self.call.rng, eligible=mixable_clips(self.before))
         places = [at for at, step in enumerate(steps) if step.moves_labels]
         if len(places) != len(moves):
-            raise ValueError("after= needs a chain whose steps do not depend on the features' shape")
+            raise ValueError(
+                "after= needs a chain whose steps do not depend on the features' shape"
+            )
         for at, move in zip(places, moves, strict=True):
             steps[at] = _with_frequency(move, getattr(steps[at], "frequency", None))
         return checked_steps(signal, Chain(steps))

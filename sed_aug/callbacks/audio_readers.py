@@ -50,7 +50,9 @@ class AudioReaders:
     def unaugmented(self) -> str | None:
         """The outermost module that made something of that audio, outside every wrapper."""
         audio = {(each.data_ptr(), each.numel()) for each in self._audio}
-        names = [name for name, given in self._readers if (given.data_ptr(), given.numel()) in audio]
+        names = [
+            name for name, given in self._readers if (given.data_ptr(), given.numel()) in audio
+        ]
         return min(names, key=lambda name: name.count("."), default=None)
 
     def _enter(self, name: str, module: nn.Module, args: Any) -> None:

@@ -43,7 +43,10 @@ class Interception:
         if (step := self._step) is None:
             return
         step.module = module
-        for names, handle in (self.features, step.on_features), (self.embeddings, step.on_embeddings):
+        for names, handle in (
+            (self.features, step.on_features),
+            (self.embeddings, step.on_embeddings),
+        ):
             for name in names:
                 self._wrappers.append(_Wrapper(name, *_find(module, name), step, handle))
         if self._is_first_step:
@@ -160,7 +163,9 @@ class _Step:
         draw = self.draw
         for observe in draw.call.observers:
             before, after = (
-                each if labels is None else each.updated(labels.streams(*Kind)).to(each.signal.device)
+                each
+                if labels is None
+                else each.updated(labels.streams(*Kind)).to(each.signal.device)
                 for each, labels in ((signal, draw.before), (result, draw.after))
             )
             front_ends = [call.wrapper.owner]

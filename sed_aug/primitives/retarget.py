@@ -80,13 +80,17 @@ def _window(window: Window, source: Axis, target: Axis) -> Window:
     )
     if isinstance(window, Stretch):
         return Stretch(_fraction(last + 1.5, target.valid)[:, 0])
+    # The source's last frame may be partly padding, so a window can reach past the target's canvas.
+    canvas = window.canvas + 1 if window.uncovers else 1
+    if not window.uncovers:
+        first, last = (end.clamp(min=0).minimum(target.valid - 1) for end in (first, last))
     fraction = _fraction(last - first + 1.5, target.valid)[:, 0]
     earliest, latest = (
-        Window(fraction, torch.full_like(fraction, place), window.canvas).bounds(target)[0]
+        Window(fraction, torch.full_like(fraction, place), canvas).bounds(target)[0]
         for place in (0, 1)
     )
     place = _fraction(first - earliest + 0.5, latest - earliest + 1).clamp(0, 1)
-    return Window(fraction, place[:, 0], window.canvas)
+    return Window(fraction, place[:, 0], canvas)
 
 
 def _fraction(part: Tensor, whole: Tensor) -> Tensor:

@@ -1,11 +1,16 @@
 """A real Trainer around a module that records what its steps receive."""
 
+import lightning.pytorch
+import pytorch_lightning
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from packaging.version import Version
 from torch.utils.data import DataLoader
 
+# Where the two differ, the older one is the user's own, and the other came with sed_aug.
+pl = min(lightning.pytorch, pytorch_lightning, key=lambda each: Version(each.__version__))
 
-class Recorder(LightningModule):
+
+class Recorder(pl.LightningModule):
     def __init__(self, fail_at=None):
         super().__init__()
         self.weight = torch.nn.Parameter(torch.ones(()))
@@ -40,7 +45,7 @@ def loader(batch, count=3):
     return DataLoader([batch] * count, batch_size=None, collate_fn=unchanged)
 
 
-def trainer(callbacks, kind=Trainer, **options):
+def trainer(callbacks, kind=pl.Trainer, **options):
     quiet = dict.fromkeys(
         ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
     )
@@ -53,14 +58,3 @@ def received(callbacks, batch, count=3, seed=0, ckpt_path=None, **options):
     module = Recorder()
     trainer(callbacks, **options).fit(module, loader(batch, count), ckpt_path=ckpt_path)
     return module.seen["train"]
-
-
-def ramps(clips=4):
-    """Features and labels at a quarter of their rate, which both count label frames."""
-    strong = torch.arange(16.0).repeat(clips, 1, 1) / 16
-    return strong.repeat_interleave(4, -1).repeat(1, 8, 1), strong
-
-
-def assert_shifted_together(features, strong):
-    assert torch.equal(features[:, :1, ::4], strong)
-    assert not torch.equal(strong.float().cpu(), ramps(len(strong))[1])

@@ -1,5 +1,6 @@
 """Callbacks built by LightningCLI from a yaml."""
 
+import importlib
 import inspect
 import re
 import sys
@@ -10,16 +11,16 @@ import torch
 
 pytest.importorskip("jsonargparse")
 
-import lightning.pytorch.cli
 import pytorch_lightning
 import yaml
-from lightning.pytorch import Callback
 
 import sed_aug
 from sed_aug import callbacks
 from tests.augment.batches import EXPORTED
-from tests.callbacks.fitting import Recorder, assert_shifted_together, loader, ramps
+from tests.augmenter.ramps import assert_shifted_together, ramps
+from tests.callbacks.fitting import Recorder, loader, pl
 
+lightning_cli = importlib.import_module(f"{pl.__name__}.cli")
 PAGE = (Path(__file__).parents[2] / "docs/callbacks.md").read_text()
 DOCUMENTED = re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1]
 GAIN = {"class_path": "sed_aug.Gain", "init_args": {"db_range": [1, 2]}}
@@ -42,7 +43,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def fitted(*args):
     quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     defaults = {"max_epochs": 3, "accelerator": "cpu", "limit_val_batches": 0, **quiet}
-    cli = lightning.pytorch.cli.LightningCLI(
+    cli = lightning_cli.LightningCLI(
         Ramps,
         args=["fit", *args],
         trainer_defaults=defaults,
@@ -66,9 +67,9 @@ def test_the_documented_yaml_changes_batches_and_so_do_its_printed_and_saved_cop
     torch.testing.assert_close(runs[1:], [runs[0]] * 2, rtol=0, atol=0)
 
 
-def read_back(name, base=Callback, **arguments):
+def read_back(name, base=pl.Callback, **arguments):
     """The callback of a config that has been parsed, saved and parsed again."""
-    parser = lightning.pytorch.cli.LightningArgumentParser(exit_on_error=False)
+    parser = lightning_cli.LightningArgumentParser(exit_on_error=False)
     parser.add_argument("--callback", type=base)
     entry = {"class_path": f"sed_aug.callbacks.{name}", "init_args": arguments}
     saved = parser.dump(parser.parse_string(yaml.dump({"callback": entry}, sort_keys=False)))
@@ -89,8 +90,8 @@ def test_each_named_callback_takes_its_arguments_and_the_common_ones(cls):
         steps = built = {}
     callback = read_back(name, keys={"strong": 1}, scale="ln", groups=[1, 2], **written, **steps)
     assert repr(callback.augmentation) == repr(cls(**written, **built))
-    assert callback.layout.given["strong"] == (1,)
-    assert callback.layout.fixed == {"scale": "ln", "groups": (1, 2)}
+    assert callback.augmenter.layout.given["strong"] == (1,)
+    assert callback.augmenter.layout.fixed == {"scale": "ln", "groups": (1, 2)}
 
 
 def test_bokeh():
@@ -103,7 +104,7 @@ def test_bokeh():
 
 def test_keys_keep_their_types():
     keys = {"features": ["inputs", 0], "strong": "1", "weak": 1, "extra_weak.a": -1, "groups": None}
-    given = read_back("MixupCallback", keys=keys).layout.given
+    given = read_back("MixupCallback", keys=keys).augmenter.layout.given
     assert list(given.values()) == [("inputs", 0), ("1",), (1,), (-1,), None]
 
 
@@ -118,11 +119,11 @@ def test_the_other_documented_forms():
     pytest.importorskip("hydra")
     forms = {k: yaml.safe_load(v) for k, v in re.findall(r"\| `(\w+)` \| `({.*})` \|\n", PAGE)}
     scale = forms.pop("scale")
-    assert read_back("GainCallback", scale=scale).layout.fixed["scale"] == "whisper"
+    assert read_back("GainCallback", scale=scale).augmenter.layout.fixed["scale"] == "whisper"
     callback = read_back("AugmentCallback", **forms)
     assert repr(callback.augmentation) == repr(sed_aug.load_chain("shift+mixup"))
-    assert repr(callback._front_end.front_end) == repr(sed_aug.LogMel.preset("desed"))
-    assert callback.layout.given["waveform"] == ("inputs", 0)
+    assert repr(callback.augmenter.front_end.front_end) == repr(sed_aug.LogMel.preset("desed"))
+    assert callback.augmenter.layout.given["waveform"] == ("inputs", 0)
 
 
 def test_help_explains_both_kinds_of_argument(capsys):

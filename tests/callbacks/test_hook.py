@@ -1,20 +1,17 @@
 import copy
+import inspect
 
 import pytest
 import torch
-from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import ModelCheckpoint
 
-from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, TimeMaskCallback, augment
+import sed_aug.callbacks
+from sed_aug.augmenter import calls
+from sed_aug.callbacks import FilterAugmentCallback, FrameShiftCallback, TimeMaskCallback
 from sed_aug.training.ranks import LeaveProcessGroup
-from tests.callbacks.fitting import (
-    Recorder,
-    assert_shifted_together,
-    loader,
-    ramps,
-    received,
-    trainer,
-)
+from tests.augment.batches import EXPORTED, required_arguments
+from tests.augmenter.ramps import assert_shifted_together, ramps
+from tests.augmenter.test_containers import CONTAINERS, unpacked
+from tests.callbacks.fitting import Recorder, loader, pl, received, trainer
 
 ZEROS = {"features": torch.zeros(2, 24, 4), "scale": "db"}
 
@@ -25,6 +22,55 @@ def gains(callbacks=None, **options):
     return [batch["features"][0, 0, 0].item() for batch in seen]
 
 
+@pytest.mark.parametrize(
+    "name", sorted(CONTAINERS.keys() - {"dataclass"})
+)  # Lightning refuses frozen ones.
+def test_the_step_gets_the_same_kind_of_container(name):
+    build, keys = CONTAINERS[name]
+    batch = build(*ramps(), list("abcd"))
+    for seen in received([FrameShiftCallback(0.3, keys=keys)], batch):
+        assert type(seen) is type(batch)
+        assert_shifted_together(*unpacked(seen)[:2])
+
+
+@pytest.mark.parametrize("augmentation", EXPORTED)
+def test_every_augmentation_has_a_named_callback(augmentation):
+    named = getattr(sed_aug.callbacks, f"{augmentation.__name__}Callback")
+    callback = named(**required_arguments(augmentation), p=0.9, scale="db", sample_rate=16000)
+    assert type(callback.augmentation) is augmentation
+    assert callback.augmentation.p == 0.9
+    name = augmentation.domain or "features"
+    signal = torch.rand(8, 8, 64) if name == "features" else torch.rand(8, 640)
+    assert not torch.equal(received([callback], {name: signal})[0][name], signal)
+
+
+def test_a_callback_has_every_option_of_the_augmenter():
+    callback, augmenter = (
+        inspect.signature(each).parameters
+        for each in (sed_aug.callbacks.AugmentCallback, sed_aug.Augmenter)
+    )
+    assert all(callback[name].default == option.default for name, option in augmenter.items())
+
+
+def test_each_of_several_loaders_needs_a_callback_of_its_own():
+    def seen(*names):
+        module, part = Recorder(), dict(zip(("features", "strong"), ramps(), strict=True))
+        callbacks = [FrameShiftCallback(0.3, keys={"features": (at, "features")}) for at in names]
+        trainer(callbacks).fit(module, {"a": loader(part), "b": loader(part)})
+        return module.seen["train"][0]
+
+    for part in seen("a", "b").values():
+        assert_shifted_together(**part)
+    with pytest.raises(ValueError, match=r"the entry \('b', 'features'\)"):
+        seen("a")
+
+
+def test_each_callback_must_know_the_labels_of_its_signal():
+    shift = FrameShiftCallback(keys={"features": 0, "strong": 1})
+    with pytest.raises(ValueError, match="the entry 1 "):
+        received([shift, TimeMaskCallback(keys={"features": 0}, scale="db")], ramps())
+
+
 def test_callbacks_run_in_order():
     mask, gain = TimeMaskCallback((1, 1), fill=1), FilterAugmentCallback((3, 3))
     assert gains([mask, gain]) == [4] * 3
@@ -32,9 +78,9 @@ def test_callbacks_run_in_order():
 
 
 def test_neighbours_with_the_same_keys_run_as_one_chain(monkeypatch):
-    chains, execute = [], augment.execute
+    chains, execute = [], calls.execute
     monkeypatch.setattr(
-        augment, "execute", lambda *args: chains.append(len(args[1])) or execute(*args)
+        calls, "execute", lambda *args: chains.append(len(args[1])) or execute(*args)
     )
 
     def run(*backends):
@@ -68,7 +114,7 @@ def test_only_training_is_augmented():
 def test_draws_differ_by_epoch_and_batch_under_accumulation_and_repeat_by_seed():
     drawn = gains(count=4, max_epochs=2, accumulate_grad_batches=2)
     assert len(set(drawn)) == 8
-    assert gains([Callback(), FilterAugmentCallback()], count=4, max_epochs=2) == drawn
+    assert gains([pl.Callback(), FilterAugmentCallback()], count=4, max_epochs=2) == drawn
     assert not set(gains(count=4, max_epochs=2, seed=1)) & set(drawn)
 
 
@@ -103,7 +149,7 @@ def test_the_step_gets_its_batch_on_the_gpu():
 )
 def test_draws_go_on_after_a_resume_whatever_the_new_seed(tmp_path, saving, name, steps_done):
     def run(**options):
-        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saving)
+        saver = pl.callbacks.ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **saving)
         callbacks = [FilterAugmentCallback(), FilterAugmentCallback(), saver]
         return gains(callbacks, count=4, max_epochs=3, enable_checkpointing=True, **options)
 

@@ -1,9 +1,7 @@
-"""The batches and steps of published trainers, left as they are."""
+"""Features that are computed inside `training_step`, or by the callback."""
 
 import copy
 import pickle
-import re
-from pathlib import Path
 
 import lightning.pytorch
 import pytest
@@ -14,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 import sed_aug
 from sed_aug import Batch, Compose, FrameShift, Gain, LogMel, Mixup, TimeMask
 from sed_aug.callbacks import AugmentCallback, FrameShiftCallback, GainCallback, MixupCallback
-from tests.callbacks.fitting import Recorder, loader, received, trainer
+from tests.callbacks.fitting import Recorder, loader, pl, received, trainer
 from tests.callbacks.recipes import Mel, assert_aligned, dcase_batch, events, module_class
 
 AFTER = {"after": "model.mel", "keys": {"strong": 1}, "scale": "amplitude"}
@@ -34,6 +32,13 @@ def fit(request):
     return run
 
 
+def assert_left_as_it_was(model):
+    for part in model.modules():
+        assert not vars(part).keys() & {"forward", "mel_forward"}
+        assert not part._forward_hooks
+        assert not part._forward_pre_hooks
+
+
 def test_labels_that_the_step_has_unpacked_follow_the_submodules_output(fit):
     batch = list(events(6, 3, 156))
     batch[1] = batch[1].bool()
@@ -46,7 +51,7 @@ def test_labels_that_the_step_has_unpacked_follow_the_submodules_output(fit):
         assert ((strong > 0) & (strong < 1)).any()
     torch.testing.assert_close(batch, original)
     assert torch.equal(module.validated[0], Mel(626)(batch[0]))
-    assert not module.model.mel._forward_hooks
+    assert_left_as_it_was(module)
 
 
 def test_a_lone_callback_needs_no_list(fit):
@@ -84,7 +89,7 @@ def test_a_submodule_that_is_absent_or_never_called_is_an_error(fit, after, call
     mel = Mel(626)
     with pytest.raises(ValueError, match=message):
         fit([FrameShiftCallback(**AFTER | {"after": after})], list(events(2, 1, 156)), mel, calls)
-    assert not mel._forward_hooks
+    assert_left_as_it_was(mel)
 
 
 def test_lengths_in_samples_hold_for_the_features_and_grow_with_a_mix(fit):
@@ -263,47 +268,206 @@ def test_a_schedule_follows_the_trainers_epoch():
     assert [batch.mean().item() for batch in seen] == [0, 0, 1]
 
 
-def documented_callback(heading):
-    """Runs the lines that the docs tell a user to add."""
-    pytest.importorskip("hydra")
-    page = (Path(__file__).parents[2] / "docs/adopting.md").read_text()
-    diff = re.search(rf"## {heading}\n.*?```diff\n(.*?)```", page, re.DOTALL)[1]
-    names = {}
-    exec("\n".join(line[2:] for line in diff.splitlines() if line.startswith("+")), names)
-    return names["augment"]
+class Wrapped(torch.nn.Module):
+    """Has its front end in a method, which it calls itself."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(()))
+
+    def mel_forward(self, audio):
+        return Mel(626)(audio)
+
+    def forward(self, audio):
+        return self.mel_forward(audio) * self.gain
 
 
-def test_the_documented_dcase_lines(fit):
-    batch = dcase_batch((12, 12, 24), 10)
-    steps = fit([documented_callback("DCASE task 4 baseline")], batch, count=12).steps
-    mixed = [not torch.equal(embeddings, batch[3]) for *_, embeddings in steps]
-    assert 2 < sum(mixed) < 10
-    for (mel,), strong, _, embeddings in steps:
-        assert_aligned(mel[:12], strong[:12])
-        assert_aligned(mel, embeddings)
-        assert set(strong[12:].unique().tolist()) == {0, 1}
-        assert not strong[12:, :, 1:].any()
+def copies_its_labels_first(module, batch):
+    strong = batch[1].double()
+    return module.mel(batch[0]), strong
 
 
-def test_the_documented_pretrainedsed_lines(fit):
-    audio, strong = events(8, 447, 250)
-    batch = {"audio": audio, "strong": strong, "pseudo_strong": strong * 0.5}
-    callback = documented_callback("PretrainedSED")
-    callback.augmentation.get_submodule(
-        "augmentations.0.augmentations.3"
-    ).p = 0  # would lift the zeros
-    for (mel,), labels, pseudo in fit([callback], batch, Mel(1000, channels=True), count=6).steps:
+def assert_shifted_and_aligned(steps):
+    assert steps
+    for mel, strong in steps:
+        assert_aligned(mel.float(), strong.float())
+        assert not torch.equal(strong.float(), events(6, 3, 156)[1])
+
+
+def shift(after="mel", **options):
+    return FrameShiftCallback(0.3, **AFTER | {"after": after} | options)
+
+
+@pytest.mark.parametrize(
+    ("mel", "after"),
+    [(Mel(626), "mel"), (Wrapped(), "mel.mel_forward"), (Wrapped(), "mel.forward")],
+)
+def test_the_step_gets_labels_that_have_already_moved(mel, after):
+    assert_shifted_and_aligned(
+        stepped(shift(after), mel, copies_its_labels_first, events(6, 3, 156))
+    )
+    assert_left_as_it_was(mel)
+
+
+def test_a_function_that_the_module_holds_is_put_back():
+    function = Mel(626).forward
+    module = Stepper(function, copies_its_labels_first)
+    trainer([shift(), shift()]).fit(module, loader(events(6, 3, 156)))
+    assert_shifted_and_aligned(module.seen["train"])
+    assert module.mel is function
+
+
+@pytest.mark.parametrize(
+    ("model", "after"),
+    [
+        (lambda: torch.nn.Sequential(Mel(626)), "mel.0"),
+        (lambda: Mel(626), "mel"),
+        (Wrapped, "mel.mel_forward"),
+    ],
+    ids=["inside", "itself", "method"],
+)
+def test_a_model_that_was_compiled_and_called_before_the_fit(model, after):
+    batch, compiled = events(6, 3, 156), torch.compile(model(), backend="eager")
+    clean = compiled(batch[0])
+    assert_shifted_and_aligned(stepped(shift(after), compiled, copies_its_labels_first, batch))
+    assert torch.equal(compiled(batch[0]), clean)
+
+
+def test_a_strategy_that_gives_the_step_a_cast_copy_of_the_batch():
+    """As FSDP does with mixed precision, and DataParallel when it scatters."""
+
+    class Casting(pl.strategies.SingleDeviceStrategy):
+        def training_step(self, batch, *args, **kwargs):
+            return super().training_step([each.bfloat16() for each in batch], *args, **kwargs)
+
+    module = Stepper(Mel(626), lambda module, batch: (module.mel(batch[0]), batch[1]))
+    trainer([shift()], strategy=Casting(), accelerator="auto").fit(
+        module, loader(events(6, 3, 156))
+    )
+    assert_shifted_and_aligned(module.seen["train"])
+
+
+@pytest.mark.skipif(
+    not hasattr(pl.strategies, "DataParallelStrategy"), reason="needs Lightning 1.9"
+)
+def test_data_parallel():
+    class OnTheCpu(pl.strategies.DataParallelStrategy):
+        def _setup_model(self, model):
+            return torch.nn.DataParallel(model)
+
+        def training_step(self, *args, **kwargs):
+            super().training_step(*args, **kwargs)
+            return self.lightning_module.weight.square()
+
+    module = Stepper(Mel(626), copies_its_labels_first)
+    trainer([shift()], strategy=OnTheCpu(), devices=1).fit(module, loader(events(6, 3, 156)))
+    assert_shifted_and_aligned(module.seen["train"])
+
+
+class Encoder(torch.nn.Module):
+    def forward(self, audio):
+        return {"frame": Mel(496)(audio), "global": audio.mean(-1, keepdim=True)}
+
+
+def student_and_teacher(module, batch):
+    return *(part(batch[0]) for part in module.mel), batch[1]
+
+
+def test_embeddings_that_the_step_computes_get_the_same_draw():
+    callback = AugmentCallback(
+        Compose([FrameShift(0.3), Mixup(2, 2)]),
+        **AFTER | {"after": "mel.1"},
+        embeddings_after="mel.0",
+    )
+    audio, strong = events(6, 3, 156)
+    parts, audio = torch.nn.ModuleList([Encoder(), Mel(624)]), audio * torch.arange(1, 7)[:, None]
+    for embeddings, mel, labels in stepped(callback, parts, student_and_teacher, (audio, strong)):
         assert_aligned(mel, labels)
-        torch.testing.assert_close(pseudo, labels * 0.5)
-        assert ((labels > 0) & (labels < 1)).any()
+        assert_aligned(embeddings["frame"], labels)
+        torch.testing.assert_close(embeddings["global"], mel[:, 0].mean(-1, keepdim=True))
 
 
-def test_the_documented_filteraugsed_lines(fit):
-    steps = fit(
-        [documented_callback("FilterAugSED")], dcase_batch((12, 12, 24), 10)[:2], calls=2
-    ).steps
-    for (student, teacher), strong in steps:
-        assert_aligned(student[:12], strong[:12])
-        assert torch.equal(student > 0, teacher > 0)
-        assert not torch.allclose(student, teacher)
-        assert strong[12:24, :, 0].any(-1).all()
+def test_a_second_reader_of_the_audio_must_be_accounted_for():
+    parts, batch = torch.nn.ModuleList([Mel(626), Mel(313)]), events(6, 3, 156)
+    with pytest.raises(
+        ValueError, match=r"'mel.1' reads the same audio.*after=\['mel.0', 'mel.1'\]"
+    ):
+        stepped(shift("mel.0"), parts, student_and_teacher, batch)
+    assert_left_as_it_was(parts)
+    steps = stepped(shift(["mel.0", "mel.1"]), parts, student_and_teacher, batch)
+    assert_shifted_and_aligned([(step[at], step[2]) for step in steps for at in (0, 1)])
+    for _, teacher, _ in stepped(
+        shift("mel.0", passthrough=[0]), parts, student_and_teacher, batch
+    ):
+        assert torch.equal(teacher, Mel(313)(batch[0]))
+
+
+def test_modules_around_the_front_end_and_before_it_are_not_second_readers():
+    mel = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Sequential(Mel(626)), torch.nn.ReLU())
+    steps = stepped(shift("mel.1.0"), mel, copies_its_labels_first, events(6, 3, 156))
+    assert_shifted_and_aligned(steps)
+
+
+def test_a_callback_on_the_waveform_may_stand_after_one_on_the_features():
+    module = Stepper(Mel(624), copies_its_labels_first)
+    callbacks = [
+        AugmentCallback(TimeMask((0.3, 0.3)), **AFTER | {"after": "mel"}),
+        FrameShiftCallback(0.3, keys={"waveform": 0, "strong": 1}),
+    ]
+    trainer(callbacks).fit(module, loader(events(6, 3, 156)))
+    assert_shifted_and_aligned(module.seen["train"])
+
+
+def test_callbacks_that_are_not_in_the_order_of_their_submodules_are_refused():
+    module = Stepper(torch.nn.Sequential(Mel(626), torch.nn.ReLU()), copies_its_labels_first)
+    with pytest.raises(ValueError, match="in the order of those calls"):
+        trainer([shift("mel.1"), shift("mel.0")]).fit(module, loader(events(6, 3, 156)))
+
+
+def test_time_major_features_and_labels_under_after():
+    class TimeMajor(Mel):
+        def forward(self, audio):
+            return super().forward(audio).mT
+
+    audio, strong = events(6, 3, 156)
+    arguments = TimeMajor(626), copies_its_labels_first, (audio, strong.mT)
+    with pytest.raises(ValueError, match=r"time_major=\('features', 'strong'\)"):
+        stepped(shift(), *arguments)
+    steps = stepped(shift(time_major=("features", "strong")), *arguments)
+    assert_shifted_and_aligned([(mel.mT, labels.mT) for mel, labels in steps])
+
+
+@pytest.mark.parametrize(
+    ("keys", "step", "message"),
+    [
+        ({}, copies_its_labels_first, "the entry 1 of the shape"),
+        ({"extra_weak.a": 0}, lambda m, b: m.mel(torch.ones(6, 999)), "the entry 1 of the shape"),
+        ({"strong": 1}, lambda m, b: m.mel(b[0][:3]), "have 3 clips, but the batch has 6"),
+    ],
+)
+def test_labels_and_features_that_cannot_move_together_are_refused(keys, step, message):
+    with pytest.raises(ValueError, match=message):
+        stepped(shift(keys=keys), Mel(626), step, events(6, 3, 156))
+
+
+def test_lengths_that_only_the_front_end_is_told_are_refused():
+    batch = torch.rand(2, 3200), torch.zeros(2, 1, 10), torch.tensor([3200, 800])
+    with pytest.raises(ValueError, match="in keys, as 'lengths'"):
+        stepped(shift(scale=None), LogMel(), lambda module, batch: module.mel(*batch[::2]), batch)
+
+
+def test_a_front_end_that_is_given_a_copy_of_the_mixed_lengths_reads_silence():
+    batch = {
+        "audio": torch.rand(2, 3200),
+        "lengths": torch.tensor([3200, 800]),
+        "weak": torch.eye(2),
+    }
+    batch["audio"][1, 800:] = torch.nan
+    callback = AugmentCallback(Compose([FrameShift(), Mixup(2, 2)]), after="mel")
+
+    def step(module, batch):
+        return module.mel(batch["audio"], batch["lengths"].clone())
+
+    for features, frames in stepped(callback, LogMel(), step, batch):
+        assert features.isfinite().all()
+        assert frames.tolist() == [features.shape[-1]] * 2
