@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-NAMES = ("augment", "masking", "log_mel", "metrics", "labels", "predict", "bokeh")
+NAMES = ("augment", "augmenter", "masking", "log_mel", "metrics", "labels", "predict", "bokeh")
 # Otherwise glibc hands large blocks back to the system, and page faults outweigh the work.
 ALLOCATOR = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), "4000000000")
 

@@ -26,6 +26,7 @@ from sed_aug.augmenter.containers import (
     resolve,
 )
 from sed_aug.batch import Batch, Kind, with_named_values
+from sed_aug.devices import to_device
 from sed_aug.scale import Scale
 
 Paths = dict[str, Path]  # by field, with names such as "extra_weak.tags" for further streams
@@ -195,7 +196,7 @@ class Layout:
             raise ValueError("weak_group needs strong labels and groups")
         # Taken out as clip labels, which no change of time moves, masks or drops.
         rows = torch.from_numpy(batch.in_groups([self.weak_group]))[:, None]
-        rows = rows.to(batch.strong.device, non_blocking=batch.strong.is_cuda)
+        rows = to_device(rows, batch.strong.device)
         strong = batch.strong.clone()
         strong[..., 0].masked_fill_(rows, 0)
         in_frame_0 = batch.strong[..., 0].masked_fill(~rows, 0)

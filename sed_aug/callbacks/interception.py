@@ -70,9 +70,10 @@ class Interception:
         if reader := step.readers.unaugmented():
             raise ValueError(
                 f"{reader!r} reads the same audio as {self.features[0]!r}, but its output does not "
-                f"move with the labels. If it computes embeddings, pass embeddings_after={reader!r}. "
-                f"If it computes features, pass after={[*self.features, reader]}. If it is meant "
-                f"to see the clean audio, pass passthrough={(step.draw.audio_key,)}"
+                "move with the labels. Say what it computes:\n"
+                f"  embeddings: embeddings_after={[*self.embeddings, reader]}\n"
+                f"  features: after={[*self.features, reader]}\n"
+                f"  something from the clean audio: passthrough={(step.draw.audio_key,)}"
             )
 
     def release(self) -> None:

@@ -63,8 +63,7 @@ def dcase_batch(sizes, classes):
 
 def assert_aligned(features, stream, frames_off=1):
     """Both are above 0 at the same times, but for that many of the stream's frames at each edge."""
-    heard = nn.functional.adaptive_avg_pool1d(
-        features.flatten(1, -2).amax(1, True), stream.shape[-1]
-    )
+    middles = (torch.arange(stream.shape[-1]) + 0.5) * features.shape[-1] / stream.shape[-1]
+    heard = features.flatten(1, -2).amax(1, True)[..., middles.long()]
     differs = ((heard > 0) != (stream.amax(1, True) > 0)).float()
     assert nn.functional.avg_pool1d(differs, frames_off + 1, 1).max() < 1

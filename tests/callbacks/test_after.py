@@ -390,7 +390,7 @@ def test_embeddings_that_the_step_computes_get_the_same_draw():
 def test_a_second_reader_of_the_audio_must_be_accounted_for():
     parts, batch = torch.nn.ModuleList([Mel(626), Mel(313)]), events(6, 3, 156)
     with pytest.raises(
-        ValueError, match=r"'mel.1' reads the same audio.*after=\['mel.0', 'mel.1'\]"
+        ValueError, match=r"(?s)'mel.1' reads the same audio.*after=\['mel.0', 'mel.1'\]"
     ):
         stepped(shift("mel.0"), parts, student_and_teacher, batch)
     assert_left_as_it_was(parts)
