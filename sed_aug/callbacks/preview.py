@@ -6,7 +6,6 @@ import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import fsspec
 import numpy as np
 import torch
 
@@ -156,6 +155,7 @@ class PreviewCallback(BatchWatcher):
         self._publish(trainer, figure, epoch, index)
 
     def _publish(self, trainer: Trainer, figure: Figure, epoch: int, index: int) -> None:
+        import fsspec
         from PIL import Image
 
         png = io.BytesIO()

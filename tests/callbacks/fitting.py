@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 
 # Where the two differ, the older one is the user's own, and the other came with sed_aug.
 pl = min(lightning.pytorch, pytorch_lightning, key=lambda each: Version(each.__version__))
+IS_VERSION_1 = Version(pl.__version__).major == 1
 
 
 class Recorder(pl.LightningModule):
@@ -49,6 +50,8 @@ def trainer(callbacks, kind=pl.Trainer, **options):
     quiet = dict.fromkeys(
         ["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False
     )
+    if kind.__module__.startswith(pl.__name__) and IS_VERSION_1 and "precision" in options:
+        options["precision"] = options["precision"].partition("-")[0]
     defaults = {"max_epochs": 1, "accelerator": "cpu", "num_sanity_val_steps": 0, **quiet}
     return kind(callbacks=callbacks, **defaults | options)
 

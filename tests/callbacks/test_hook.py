@@ -11,7 +11,7 @@ from sed_aug.training.ranks import LeaveProcessGroup
 from tests.augment.batches import EXPORTED, required_arguments
 from tests.augmenter.ramps import assert_shifted_together, ramps
 from tests.augmenter.test_containers import CONTAINERS, unpacked
-from tests.callbacks.fitting import Recorder, loader, pl, received, trainer
+from tests.callbacks.fitting import IS_VERSION_1, Recorder, loader, pl, received, trainer
 
 ZEROS = {"features": torch.zeros(2, 24, 4), "scale": "db"}
 
@@ -128,6 +128,8 @@ def test_two_callbacks_of_one_kind_draw_apart():
     [("bf16-mixed", torch.float32), ("bf16-true", torch.bfloat16), ("64-true", torch.float64)],
 )
 def test_precision(precision, dtype):
+    if IS_VERSION_1 and precision.endswith("true"):
+        pytest.skip("Lightning 1.9 casts the batch only inside the step")
     callback = FrameShiftCallback(0.3, keys={"features": 0, "strong": 1})
     features, strong = received([callback], list(ramps()), precision=precision)[0]
     assert features.dtype == strong.dtype == dtype
@@ -154,6 +156,7 @@ def test_draws_go_on_after_a_resume_whatever_the_new_seed(tmp_path, saving, name
         return gains(callbacks, count=4, max_epochs=3, enable_checkpointing=True, **options)
 
     whole = run()
+    steps_done -= IS_VERSION_1 and "every_n_train_steps" in saving  # It repeats the last batch.
     assert run(seed=99, ckpt_path=tmp_path / f"{name}.ckpt") == whole[steps_done:]
 
 
@@ -209,9 +212,8 @@ class RankRecorder(Recorder):
 def test_two_ranks_draw_apart(tmp_path):
     torch.manual_seed(0)
     options = {"strategy": "ddp_spawn", "devices": 2, "default_root_dir": tmp_path}
-    trainer([FilterAugmentCallback(), LeaveProcessGroup()], **options).fit(
-        RankRecorder(), loader(ZEROS, 6)
-    )
+    leave = [] if IS_VERSION_1 else [LeaveProcessGroup()]
+    trainer([FilterAugmentCallback(), *leave], **options).fit(RankRecorder(), loader(ZEROS, 6))
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
     assert len({*first, *second}) == 6
     assert first == gains()

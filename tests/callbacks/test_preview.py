@@ -22,7 +22,7 @@ from sed_aug.callbacks import (
 )
 from sed_aug.features import ClipNorm, Pipeline
 from tests.augmenter.ramps import ramps
-from tests.callbacks.fitting import Recorder, loader, pl, received, trainer
+from tests.callbacks.fitting import IS_VERSION_1, Recorder, loader, pl, received, trainer
 
 KEYS = {"features": 0, "strong": 1}
 MEL = LogMel(n_fft=256, hop_length=128, n_mels=16, backend="torch")
@@ -178,7 +178,8 @@ def test_files_go_to_the_loggers_folder_when_they_are_due(tmp_path, drawn):
     received(
         [preview], ramps(), max_epochs=3, logger=pl.loggers.CSVLogger("logs"), log_every_n_steps=1
     )
-    files = sorted(os.listdir(tmp_path / "logs/lightning_logs/version_0/previews"))
+    log_dir = "logs" if IS_VERSION_1 else "logs/lightning_logs/version_0"
+    files = sorted(os.listdir(tmp_path / log_dir / "previews"))
     assert files == ["epoch_000_batch_0.png", "epoch_002_batch_0.png"]
 
 
