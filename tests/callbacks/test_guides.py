@@ -76,11 +76,11 @@ def assert_mixed_as_in_the_baseline(steps, batch, strong_rows, weak_rows):
 def test_dcase_2023(embeddings):
     lines, weak_line = added_lines("DCASE 2023")
     if embeddings:
-        argument = re.search(rf"\| {embeddings} .*\| `(.*)` \|", section("DCASE 2023"))[1]
-        replaced = "keys=.*" if argument.startswith("keys") else "(?=after=)"
-        lines = re.sub(replaced, f"{argument}, ", lines)
+        arguments = re.search(rf"\| {embeddings} .*\| `(.*)` \|", section("DCASE 2023"))[1]
+        lines = re.sub("keys=.*\n.*passthrough=.*", f"{arguments},", lines)
     audio, strong, ones, stored = batch = dcase_batch((12, 12, 24), 10)
-    last = {None: [["a.wav"] * 48], "stored": [stored]}.get(embeddings, [])
+    last = [stored] if embeddings == "stored" else []
+    last.append(torch.ones(48, 10, dtype=torch.bool))
     module = Baseline(slice(12, 24), weak_line, embeddings == "computed in the step")
     config = {"training": {"batch_size": [12, 12, 24], "mixup": "soft"}}
     steps = fit(lines, module, [audio, strong, [ones], *last], 12, config=config)
@@ -140,12 +140,13 @@ def test_pretrainedsed(encoder, frames):
     lines = lines.replace('"pretrained_sed"', without_mixstyle)  # which would lift the zeros
     audio, strong = events(8, 447, 250)
     batch = {"audio": audio, "filename": ["a"] * 8, "strong": strong, "pseudo_strong": strong * 0.5}
-    batch["sampling_rate"] = torch.full((8,), 16000)
+    batch |= {"sampling_rate": torch.full((8,), 16000), "event_count": strong.amax(-1).double()}
+    batch["strong"] = strong.double()
     config = SimpleNamespace(model_name=encoder)
     steps = fit(f"{switches}\n{lines}", Distilling(frames), batch, 4, config=config)
     for mel, labels, pseudo in steps:
         assert_aligned(mel, labels)
-        torch.testing.assert_close(pseudo, labels * 0.5)
+        torch.testing.assert_close(pseudo, labels.float() * 0.5)
         assert ((labels > 0) & (labels < 1)).any()
 
 
