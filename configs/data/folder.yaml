@@ -9,6 +9,9 @@ classes: null
 decode: true
 missing: error  # or skip
 no_labels: error  # or unlabelled, empty, skip
+format: null
+columns: null  # such as {onset: OFFSET, duration: DURATION, event_label: TOP1MATCH}
+label: null
 label_column: null
 names: null
 ignore: []

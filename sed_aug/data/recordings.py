@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sed_aug import arguments
 from sed_aug.data.annotations.lookups import Names
-from sed_aug.data.annotations.reading import LabelReader
+from sed_aug.data.annotations.reading import Columns, LabelReader
 from sed_aug.data.annotations.rows import in_bulk
 from sed_aug.data.classes import checked_classes, classes_in
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
@@ -29,6 +29,9 @@ def labelled_recordings(
     *,
     missing: str = "error",
     no_labels: str = "error",
+    format: str | None = None,
+    columns: Columns | None = None,
+    label: str | None = None,
     label_column: str | None = None,
     names: Names | None = None,
     ignore: Iterable[str] = (),
@@ -49,7 +52,7 @@ def labelled_recordings(
         missing: "error" or "skip", for a labelled recording that is not there.
         no_labels: for a recording that its folder has no labels for: "error", "unlabelled",
             "empty" (it has no event) or "skip".
-        label_column, names, ignore, pattern: as for `read_events`.
+        format, columns, label, label_column, names, ignore, pattern: as for `read_events`.
         findings: takes the faults in the data, which then raise nothing.
     """
     root = Path(str(root))  # Hydra reads 2024 as a number
@@ -64,7 +67,7 @@ def labelled_recordings(
             raise FileNotFoundError(f"there is no label file or folder {root / entry}")
     with gathered(findings) as findings, in_bulk():
         names = root / names if isinstance(names, str | Path) else names
-        reader = LabelReader(findings, label_column, names, ignore, pattern)
+        reader = LabelReader(findings, label_column, names, ignore, pattern, format, columns, label)
         listings = {}
         for split, each in entries.items():
             usual = root / str(folders[split]) if split in folders else None
@@ -87,6 +90,9 @@ def folder_recordings(
     *,
     missing: str = "error",
     no_labels: str = "error",
+    format: str | None = None,
+    columns: Columns | None = None,
+    label: str | None = None,
     label_column: str | None = None,
     names: Names | None = None,
     ignore: Iterable[str] = (),
@@ -112,7 +118,7 @@ def folder_recordings(
     folder, labels = (root, ".") if root.is_dir() else (root.parent, root.name)
     with gathered(findings) as findings, in_bulk():
         names = folder / names if isinstance(names, str | Path) else names
-        reader = LabelReader(findings, label_column, names, ignore, pattern)
+        reader = LabelReader(findings, label_column, names, ignore, pattern, format, columns, label)
         entry = {"labels": labels, "audio": "." if audio is None else audio}
         found = listing(entry, folder, None, reader, no_labels)
         if audio is None and root.is_file() and (folder / "audio").is_dir():

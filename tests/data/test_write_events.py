@@ -32,7 +32,7 @@ def test_any_label_reads_back_equal(tmp_path, format):
     for label in LABELS + drawn:
         onset = rng.random() * 10.0 ** rng.integers(-7, 5)
         table = frame([["a.wav", onset, 2 * onset, label], ["a.wav", 0.0, 0.0, "x"]])
-        write_events(table, path, format)
+        write_events(table, path, format, overwrite=True)
         assert_same(read_events(path), table)
 
 
@@ -60,7 +60,7 @@ def test_the_files_are_as_the_tools_write_them(tmp_path):
     table, path = frame([["a.wav", 1e-5, 1.5, "-x"]]), tmp_path / "a.txt"
     write_events(table, path, "audacity")
     assert path.read_bytes() == b"0.00001\t1.5\t-x\n"
-    write_events(table.assign(event_label="x"), path, "raven", high_frequency=11025)
+    write_events(table.assign(event_label="x"), path, "raven", high_frequency=11025, overwrite=True)
     assert path.read_text().splitlines() == [
         "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
         "\tBegin File\tFile Offset (s)\tAnnotation",

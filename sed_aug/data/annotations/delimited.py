@@ -21,11 +21,13 @@ def strong_rows(
 ) -> list[Row]:
     """`recording` is the filename where the table has no column for it."""
     at_name, at_confidence = layout.places.get("filename"), layout.places.get("confidence")
-    at_onset, at_offset, at_label = (layout.places[n] for n in ("onset", "offset", "event_label"))
+    at_onset, at_offset = layout.places["onset"], layout.places["offset"]
+    at_label = layout.places.get("event_label")
     name_of, label_in, times = cache(filename_of), cache(label_of), Times()
     rows, confidences = [], Confidences(path, bool(layout.header), findings)
     unread = (at for at in range(len(layout.header)) if at not in layout.places.values())
     at_folder = next((at for at in unread if layout.header[at] in FOLDERS), None)
+    no_band = math.nan, math.nan
     folders: dict[str, dict[str, int]] = {}
     for line, cells in table:
         try:
@@ -33,19 +35,28 @@ def strong_rows(
             name = recording if at_name is None else name_of(full[at_name])
             if at_name is not None and at_folder is not None and (folder := full[at_folder]):
                 folders.setdefault(name, {}).setdefault(folder, line)
-            onset, offset, label = full[at_onset], full[at_offset], label_in(full[at_label])
+            onset, offset = full[at_onset], full[at_offset]
+            label = "" if at_label is None else label_in(full[at_label])
             if onset.lower() in NO_VALUE and {offset.lower(), label.lower()} <= NO_VALUE:
                 if at_name is not None:
                     _require_name(name)
                 rows.append(Row(path, line, name))
                 continue
-            start, end = times.span(onset, offset, line)
+            if layout.has_durations:
+                start = times.seconds("onset", onset, line)
+                end = round(start + times.seconds("duration", offset, line), 9)
+            else:
+                start, end = times.span(onset, offset, line)
+            label = label or layout.label
             if not label:
                 raise ValueError("the event_label is empty")
             soft = None if at_confidence is None else confidences.read(full[at_confidence], line)
-            rows.append(new_row((path, line, name, start, end, label, soft, "strong")))
+            rows.append(new_row((path, line, name, start, end, label, soft, "strong", *no_band)))
         except ValueError as error:
-            if cells[0] != _FREQUENCY_ROW and not is_header(cells, layout):
+            if cells[0] == _FREQUENCY_ROW:
+                low, high = (x if x >= 0 else math.nan for x in map(number, [*cells, "", ""][1:3]))
+                rows[-1:] = [row._replace(low_freq=low, high_freq=high) for row in rows[-1:]]
+            elif not is_header(cells, layout):
                 findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")
     times.check_marks(path)
     for doubt in merged_recordings(path, folders):

@@ -1,7 +1,7 @@
 """Telling from its first lines which kind of table a file is, and where its columns are."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -46,9 +46,34 @@ class Layout:
     width: int
     header: list[str]
     places: dict[str, int]
+    label: str = ""
+    has_durations: bool = False
 
 
-def layout_of(path: Path, head: Sequence[str], label_column: str | None) -> Layout:
+def named_layout(path: Path, head: Sequence[str], columns: Mapping[str, str | int]) -> Layout:
+    """Of a table whose columns the caller names, by header or by position."""
+    named = {column_name(each) for each in columns.values() if isinstance(each, str)}
+    for line, text in enumerate(head[: _LINES_ABOVE_HEADER + 1], start=1):
+        for separator in SEPARATORS:
+            cells = cells_of(text, separator)
+            header = [column_name(cell) for cell in cells]
+            if len(cells) < 2 or not named <= set(header):
+                continue
+            places = {
+                name.replace("duration", "offset"): (
+                    header.index(column_name(at)) if isinstance(at, str) else at
+                )
+                for name, at in columns.items()
+            }
+            kind = "strong" if "onset" in places else "weak"
+            width = max(len(cells), max(places.values()) + 1)
+            if not named and is_number([*cells, *[""] * width][places.get("onset", 0)]):
+                line, header = line - 1, []
+            return Layout(kind, separator, line, width, header, places, "", "duration" in columns)
+    raise ValueError(f"{path} has no header with the columns {', '.join(sorted(named))}")
+
+
+def layout_of(path: Path, head: Sequence[str], label_column: str | None, label: str) -> Layout:
     headers = [each for each in headers_in(head) if not _is_title(head, each[0])]
     aside = {"duration", column_name(label_column or "")}
     tests: list[tuple[str, Callable[[set[str]], bool]]] = [
@@ -64,6 +89,11 @@ def layout_of(path: Path, head: Sequence[str], label_column: str | None) -> Layo
         for line, separator, header in headers:
             if test(set(header) - REMARKS):
                 layout = _headed(path, kind, line, separator, header, label_column)
+                if kind == "strong" and "event_label" not in layout.places and not label:
+                    raise ValueError(
+                        f"{path}, line {line}: no column is named {label_column or 'event_label'}; "
+                        f"set label_column to one of {', '.join(header[:12])}"
+                    )
                 return _with_filenames(layout, head) if "onset" in layout.places else layout
     return _bare(path, head)
 
@@ -116,11 +146,6 @@ def _headed(
     if kind == "strong":
         times = matching_times(header, places["onset"], places["offset"])
         places["onset"], places["offset"] = times
-    if kind == "strong" and "event_label" not in places:
-        raise ValueError(
-            f"{path}, line {line}: no column is named {label_column or 'event_label'}; "
-            f"set label_column to one of {', '.join(header[:12])}"
-        )
     return Layout(kind, separator, line, len(header), header, places)
 
 

@@ -12,7 +12,7 @@ from sed_aug.data.annotations.layouts import Layout
 from sed_aug.data.annotations.naming import has_audio_suffix
 from sed_aug.data.annotations.rows import UNCLEAR_COLUMNS, WRONG_ROWS, Row, place
 from sed_aug.data.annotations.text import Cells
-from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of
+from sed_aug.data.annotations.values import NO_VALUE, Times, is_number, label_of, number
 from sed_aug.data.findings import Findings
 
 _USUAL_LABELS = ("annotation", "species")
@@ -41,7 +41,13 @@ def raven_rows(
         at = position(path, layout.skip, layout.header, names)
         return [] if at is None else [cells[at] for cells in records]
 
-    labels = column(_label_column(path, layout, records, findings))
+    try:
+        labels = column(_label_column(path, layout, records, findings))
+    except ValueError:
+        if not layout.label:
+            raise
+        labels = [""] * len(records)
+    lows, highs, view = column("low_freq_(hz)"), column("high_freq_(hz)"), column("view")
     named = _files(column("begin_file"), column("begin_path")) or _typed_files(layout, records)
     files = named or [recording] * len(records)
     begins, ends = column("begin_time_(s)"), column("end_time_(s)")
@@ -54,6 +60,7 @@ def raven_rows(
     if not selections:  # then equal times mean one selection only where views are listed
         selections = [""] * len(lines) if "view" in layout.header else list(map(str, lines))
     times, confidences = Times(), Confidences(path, True, findings)
+    bands: dict[tuple[object, ...], tuple[float, float]] = {}
     views: dict[tuple[object, ...], list[Row]] = {}
     for at, line in enumerate(lines):
         try:
@@ -67,7 +74,9 @@ def raven_rows(
         except ValueError as error:
             findings.error(WRONG_ROWS, f"{place(path, line)}: {error}")
             continue
-        row = Row(path, line, name, onset, offset, label_of(labels[at]))
+        row = Row(path, line, name, onset, offset, label_of(labels[at]) or layout.label)
+        if lows and highs and not (view and view[at].startswith("Waveform")):
+            bands[(selections[at], *row[2:5])] = number(lows[at]), number(highs[at])
         if isinstance(confidence, float):
             row = row._replace(confidence=confidence)
         views.setdefault((selections[at], *row[2:5]), []).append(row)
@@ -77,7 +86,9 @@ def raven_rows(
             message = f"{place(path, line)}: only its part in {first} counts, not that in {last}"
             findings.warn("selections across two files", message)
     rows: list[Row] = []
-    for same in views.values():
+    for key, same in views.items():
+        if key in bands:
+            same = [row._replace(low_freq=bands[key][0], high_freq=bands[key][1]) for row in same]
         by_label = {row.event_label: row for row in reversed(same) if row.event_label}
         rows += reversed(by_label.values())
         if not by_label:

@@ -1,8 +1,9 @@
 """Reading a label file of any format, or a folder of them."""
 
 import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pandas as pd
 from sed_aug.data.annotations.delimited import strong_rows, untimed_rows
 from sed_aug.data.annotations.doubts import rival_labels, unread_recordings
 from sed_aug.data.annotations.jams import jams_rows
-from sed_aug.data.annotations.layouts import Layout, layout_of
+from sed_aug.data.annotations.layouts import Layout, layout_of, named_layout
 from sed_aug.data.annotations.lookups import Names, read_names
 from sed_aug.data.annotations.naming import Recordings, is_label_file
 from sed_aug.data.annotations.raven import raven_rows
@@ -29,6 +30,7 @@ from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened, rows
 from sed_aug.data.findings import Findings, gathered
 from sed_aug.features.folders import visible
 
+Columns = Mapping[str, str | int]
 UNREADABLE = "unreadable label files"
 
 _AUDIOSET_NAMES = "mid_to_display_name.tsv"
@@ -37,6 +39,11 @@ _DIGITS_COMPARED = 3
 
 def read_events(
     path: str | Path,
+    format: str | None = None,
+    columns: Columns | None = None,
+    label: str | None = None,
+    frequencies: bool = False,
+    *,
     label_column: str | None = None,
     names: Names | None = None,
     ignore: Iterable[str] = (),
@@ -49,17 +56,22 @@ def read_events(
     `supervision` column of "strong", "weak" or "unlabelled".
 
     Args:
+        format: the files' format, which turns detection off.
+        columns: the header or position of each column, in a table of any other format.
+        label: the class of rows that have none.
+        frequencies: add `low_freq` and `high_freq` in hertz, NaN where a file has none.
         label_column: the column with the labels, in a table that has a header.
         names: new names for labels, as a map or a file. AudioSet's is found beside its table.
         ignore: labels to leave out, such as one for silence.
         pattern: which of a folder's files to read, such as "*.jams".
     """
     with gathered() as findings, in_bulk():
-        reader = LabelReader(findings, label_column, names, ignore, pattern)
+        reader = LabelReader(findings, label_column, names, ignore, pattern, format, columns, label)
         rows = reader.read(Path(path))
     soft = any(row.confidence is not None for row in rows)
     untimed = any(row.supervision != "strong" for row in rows)
-    table = as_table(rows, [*COLUMNS, *["confidence"] * soft, *["supervision"] * untimed])
+    further = [*["confidence"] * soft, *["supervision"] * untimed]
+    table = as_table(rows, [*COLUMNS, *further, *["low_freq", "high_freq"] * frequencies])
     if soft:
         table.loc[table.confidence.isna() & table.onset.notna(), "confidence"] = 1.0
     return table
@@ -75,7 +87,11 @@ class LabelReader:
         names: Names | None = None,
         ignore: Iterable[str] = (),
         pattern: str = "*",
+        format: str | None = None,
+        columns: Columns | None = None,
+        label: str | None = None,
     ) -> None:
+        self.format, self.columns, self.label = format, columns, "" if label is None else str(label)
         self.findings, self.pattern = findings, pattern
         self.label_column = None if label_column is None else str(label_column)
         self.names = None if names is None else read_names(names)
@@ -146,13 +162,18 @@ class LabelReader:
 
     def _file(self, path: Path, name: str, recordings: Recordings) -> list[Row]:
         """`name` is the file's path within the folder that is being read."""
-        if path.suffix.lower() == ".jams":
+        if self.format == "jams" or path.suffix.lower() == ".jams":
             recording = recordings.labelled_by(name)
             rows = jams_rows(path, recording, self.findings)
             return self._relabelled(rows or [Row(path, 0, recording)], self.names)
         names = self.names
         with opened(path, MAX_TABLE_BYTES) as file:
-            layout = layout_of(path, head := head_of(file), self.label_column)
+            head = head_of(file)
+            if self.columns:
+                layout = named_layout(path, head, self.columns)
+            else:
+                layout = layout_of(path, head, self.label_column, self.label)
+            layout = replace(layout, label=self.label)
             raven = layout.kind == "raven"
             table = rows_of(path, file, layout.skip, layout.separator, raven or not layout.header)
             single = raven or "filename" not in layout.places
@@ -210,6 +231,6 @@ def _is_list(value: object) -> bool:
 def _content(rows: list[Row]) -> list[str]:
     """Equal for two files that say the same, as Scaper's JAMS and its list do."""
     return sorted(
-        f"{row.onset:.{_DIGITS_COMPARED}f} {row.offset:.{_DIGITS_COMPARED}f} {row[5:]}"
+        f"{row.onset:.{_DIGITS_COMPARED}f} {row.offset:.{_DIGITS_COMPARED}f} {row[5:8]}"
         for row in rows
     )

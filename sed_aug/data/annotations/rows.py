@@ -29,6 +29,8 @@ class Row(NamedTuple):
     event_label: str = ""
     confidence: float | None = None
     supervision: str = "strong"
+    low_freq: float = math.nan
+    high_freq: float = math.nan
 
     @property
     def place(self) -> str:
@@ -66,6 +68,7 @@ def in_bulk() -> Iterator[None]:
 
 def as_table(rows: Sequence[Row], columns: Sequence[str]) -> pd.DataFrame:
     kinds = {"onset": float, "offset": float, "confidence": float, "line": int}
+    kinds |= {"low_freq": float, "high_freq": float}
     return pd.DataFrame(
         {
             name: pd.Series([getattr(row, name) for row in rows], dtype=kinds.get(name, str))

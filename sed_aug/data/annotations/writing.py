@@ -15,7 +15,7 @@ from sed_aug.data.annotations.naming import FORMATS, looks_like_a_row
 from sed_aug.data.annotations.rows import COLUMNS, Row
 from sed_aug.data.annotations.text import QUOTED
 from sed_aug.data.annotations.values import guarded, unguarded
-from sed_aug.storage import replacing
+from sed_aug.storage import refuse_to_replace, replacing
 
 _RAVEN_COLUMNS = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
@@ -24,16 +24,24 @@ _RAVEN_COLUMNS = (
 
 
 def write_events(
-    table: pd.DataFrame, path: str | Path, format: str = "desed", high_frequency: float = 8000.0
+    table: pd.DataFrame,
+    path: str | Path,
+    format: str = "desed",
+    high_frequency: float = 8000.0,
+    overwrite: bool = False,
 ) -> None:
-    """Writes a table like those of `read_events`, whole or not at all, over any file at `path`.
+    """Writes a table like those of `read_events`, whole or not at all.
 
     Args:
         format: "desed", or for one recording's events "audacity" or "raven". Audacity's has no
             place for a confidence.
-        high_frequency: the top of the boxes that Raven draws, in hertz.
+        high_frequency: the top of the boxes that Raven draws, in hertz, for events with no
+            `high_freq` of their own.
+        overwrite: replace a file that is at `path`.
     """
     text = events_text(table, format, high_frequency)
+    if not arguments.flag("overwrite", overwrite):
+        refuse_to_replace([Path(path)], "overwrite=True")
     with replacing(Path(path)) as temporary:
         temporary.write_text(text, encoding="utf-8", newline="")
 
@@ -57,13 +65,16 @@ def _checked_rows(table: pd.DataFrame) -> Iterator[Row]:
     if missing := [name for name in COLUMNS if name not in table.columns]:
         raise ValueError(f"the table has no column {', '.join(missing)}")
     count, nowhere = len(table), Path()
-    numbers = table.reindex(columns=["onset", "offset", "confidence"]).astype(float)
+    numbers = table.reindex(
+        columns=["onset", "offset", "confidence", "low_freq", "high_freq"]
+    ).astype(float)
     columns = (
         _texts(table.filename),
         *(numbers[name].tolist() for name in ("onset", "offset")),
         _texts(table.event_label),
         numbers.confidence.fillna(1.0).tolist(),
         _texts(table.supervision) if "supervision" in table.columns else ["strong"] * count,
+        *(numbers[name].tolist() for name in ("low_freq", "high_freq")),
     )
     for at, values in enumerate(zip(*columns, strict=True)):
         if fault := _fault(row := Row(nowhere, at, *values)):
@@ -131,6 +142,8 @@ def _audacity(rows: Sequence[Row]) -> Iterator[Sequence[str]]:
         label = row.event_label  # Audacity would show a guard, and is no spreadsheet
         shown = label if unguarded(label) == label else guarded(label)
         yield _decimal(row.onset), _decimal(row.offset), shown
+        if not (math.isnan(row.low_freq) and math.isnan(row.high_freq)):
+            yield "\\", *("-1" if math.isnan(each) else _decimal(each) for each in row[8:])
 
 
 def _raven(rows: Sequence[Row], soft: bool, top: float) -> Iterator[Sequence[str]]:
@@ -139,7 +152,9 @@ def _raven(rows: Sequence[Row], soft: bool, top: float) -> Iterator[Sequence[str
         if "\t" in row.filename:
             raise ValueError(f"Raven's tables cannot hold the tab in {row.filename!r}")
         begin, end = _decimal(row.onset), _decimal(row.offset)
-        box = [str(number), "Spectrogram 1", "1", begin, end, "0.0", _decimal(top)]
+        low = 0.0 if math.isnan(row.low_freq) else row.low_freq
+        high = top if math.isnan(row.high_freq) else row.high_freq
+        box = [str(number), "Spectrogram 1", "1", begin, end, _decimal(low), _decimal(high)]
         texts = [guarded(row.filename), begin, guarded(row.event_label)]
         yield [*box, *texts, *[_decimal(row.confidence)] * soft]
 
