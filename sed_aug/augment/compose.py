@@ -1,10 +1,11 @@
 """Augmentations made of others."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation, check_augmentation
@@ -95,14 +96,15 @@ class OnRows(Augmentation):
     """Limits `augmentation` to some rows of the batch, which also mix only with one another.
 
     Args:
-        rows: their positions, as a list, range or slice.
+        rows: their positions, as a list, range or slice, or a boolean mask with one entry for
+            each clip.
         groups: or the numbers of their groups. A batch without groups is group 0.
     """
 
     def __init__(
         self,
         augmentation: Augmentation,
-        rows: Sequence[int] | slice | None = None,
+        rows: Sequence[int] | np.ndarray | Tensor | slice | None = None,
         groups: Sequence[int] | None = None,
         *,
         p: Chance = 1.0,
@@ -113,20 +115,29 @@ class OnRows(Augmentation):
         _refuse_front_ends(self)
         if (rows is None) == (groups is None):
             raise ValueError(f"OnRows takes either rows or groups, got {rows} and {groups}")
-        self.rows = rows if isinstance(rows, slice) else _whole_numbers("rows", rows)
-        self.groups = _whole_numbers("groups", groups)
+        self.rows = rows if rows is None or isinstance(rows, slice) else _checked_rows(rows)
+        self.groups = None if groups is None else _whole_numbers("groups", groups)
 
     def draw(self, batch: Batch, dice: Dice) -> Params:
+        return self.augmentation._sample(batch, dice.confined_to(self._mask(batch)))
+
+    def _mask(self, batch: Batch) -> np.ndarray:
         if self.groups is not None:
-            return self.augmentation._sample(batch, dice.confined_to(batch.in_groups(self.groups)))
-        inside = np.zeros(batch.clips, bool)
-        try:
-            inside[self.rows] = True
-        except IndexError:
-            raise ValueError(
-                f"rows has {self.rows}, but the batch has {batch.clips} clips"
-            ) from None
-        return self.augmentation._sample(batch, dice.confined_to(inside))
+            return batch.in_groups(self.groups)
+        rows, clips = self.rows, batch.clips
+        if isinstance(rows, list):
+            if _is_mask(rows):
+                if len(rows) != clips:
+                    raise ValueError(
+                        f"rows is a mask for {len(rows)} clips, but the batch has {clips}"
+                    )
+            elif not all(-clips <= row < clips for row in rows):
+                raise ValueError(f"rows has {rows}, but the batch has {clips} clips")
+            else:
+                _refuse_repeats(rows, [row % clips for row in rows])
+        mask = np.zeros(clips, bool)
+        mask[rows] = True
+        return mask
 
 
 def around_front_end(augmentation: Augmentation) -> tuple[Compose, Compose]:
@@ -159,10 +170,34 @@ def _refuse_front_ends(augmentation: Augmentation) -> None:
         raise ValueError(f"a front end is for all clips, so not for {type(augmentation).__name__}")
 
 
-def _whole_numbers(name: str, values: Any) -> list[int] | None:
-    if values is None:
-        return None
-    listed = values.tolist() if hasattr(values, "tolist") else values
-    return [
-        arguments.integer(name, v) for v in (listed if isinstance(listed, Iterable) else [listed])
-    ]
+def _checked_rows(rows: Any) -> list[int]:
+    """Positions, or the booleans of a mask."""
+    rows = _listed(rows)
+    if not _is_mask(rows):
+        rows = _whole_numbers("rows", rows)
+        _refuse_repeats(rows, rows)
+    return rows
+
+
+def _is_mask(rows: list[int]) -> bool:
+    return bool(rows) and all(isinstance(row, bool) for row in rows)
+
+
+def _refuse_repeats(rows: list[int], positions: list[int]) -> None:
+    """Repeats are the sign of a mask that was written with 0 and 1."""
+    if repeated := [position for position, count in Counter(positions).items() if count > 1]:
+        raise ValueError(
+            f"rows={rows} names row {repeated[0]} more than once. Whole numbers are positions; "
+            "give a mask as booleans, such as rows=[True, False, True, False] or mask.bool()"
+        )
+
+
+def _whole_numbers(name: str, values: Any) -> list[int]:
+    return [arguments.integer(name, value) for value in _listed(values)]
+
+
+def _listed(values: Any) -> list[Any]:
+    """Python's own numbers, from one value or from a list, array or tensor of them."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    values = values if isinstance(values, Iterable) else [values]
+    return [value.tolist() if hasattr(value, "tolist") else value for value in values]

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -86,6 +87,13 @@ def test_onrows_changes_and_mixes_only_its_rows():
         assert (out[:, 0] > 0).tolist() == [[1, 0, 0, 0], [0, 1, 1, 0], [0, 1, 1, 0], [0, 0, 0, 1]]
 
 
+@pytest.mark.parametrize("convert", [list, np.array, torch.tensor, lambda m: list(np.array(m))])
+def test_onrows_takes_a_boolean_mask(convert):
+    for seed in range(8):
+        mask = (rng(seed).random(seed + 1) < 0.5).tolist()
+        assert levels(OnRows(gain(1), convert(mask)), clips=len(mask)).tolist() == mask
+
+
 @pytest.mark.parametrize("p", [{2: 0.0, 6: 0.8}, lambda epoch: min(max(epoch - 2, 0) / 5, 0.8)])
 def test_p_can_follow_the_epoch(p):
     aug = Compose([gain(1, p=p)])
@@ -131,6 +139,9 @@ def test_a_chain_can_hold_its_front_end():
         (lambda: OneOf([LogMel()]), "a front end is for all clips"),
         (lambda: OnRows(Gain()), "either rows or groups"),
         (lambda: levels(OnRows(Gain(), [3]), clips=2), r"rows has \[3\], but the batch has 2"),
+        (lambda: OnRows(Gain(), [1, 0, 1, 0]), r"row 1 more than once.*\[True, False"),
+        (lambda: levels(OnRows(Gain(), [2, -1]), clips=3), "row 2 more than once"),
+        (lambda: levels(OnRows(Gain(), [True]), clips=2), "mask for 1 clips, but the batch has 2"),
         (lambda: Gain(p={0: 2}), "p must be at most 1"),
     ],
 )
