@@ -211,6 +211,30 @@ class Batch:
         vars(batch).update(with_named_values(vars(self), values))
         return batch
 
+    def aligned_after(self, before: Batch) -> Batch:
+        """This batch, whose signal has just replaced that of `before`, with its streams mended.
+
+        Another frame count rounds each stream's valid length differently. Padding that would
+        become valid is set to 0, and labels that would become padding join the last valid frame
+        by maximum, so that no event is lost.
+        """
+        if self.lengths is None and before.lengths is None:
+            return self
+        values, labels = {}, self.streams(Kind.FRAME_LABELS)
+        for name, stream in self.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS).items():
+            positions = torch.arange(size := stream.shape[-1], device=stream.device)
+            old, new = (each.valid_frames(size)[:, None, None] for each in (before, self))
+            if old.is_cpu and old.equal(new):
+                continue
+            stream = stream.masked_fill((positions >= old) & (positions < new), 0)
+            if name in labels:
+                last = stream.take_along_dim((new - 1).clamp(min=0), -1)
+                tail = stream.where((positions >= new) & (positions < old), last)
+                joins = (positions == new - 1) & (new < old)
+                stream = torch.where(joins, tail.amax(-1, keepdim=True), stream)
+            values[name] = stream
+        return self.updated(values)
+
     def tensors(self) -> list[Tensor]:
         """The signal, every stream, and the scale's values for each clip."""
         of_scale = self.scale.per_clip.values() if isinstance(self.scale, Scale) else ()

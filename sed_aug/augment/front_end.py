@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.augment.base import Augmentation
-from sed_aug.batch import Batch
+from sed_aug.batch import Batch, Kind
 from sed_aug.dice import Dice
 from sed_aug.features import FeatureStep, FrontEnd
 from sed_aug.primitives.extract import Extract
@@ -66,7 +66,11 @@ class FrontEndStep(Augmentation):
         if isinstance(self.front_end, torch.nn.Module):
             self.front_end.to(batch.signal.device)
         if hasattr(self.front_end, "extract"):
-            return self.front_end.extract(batch)
+            extracted = self.front_end.extract(batch)
+            before, after = batch.streams(*Kind), extracted.streams(*Kind)
+            # A front end that has replaced streams has seen to their alignment itself.
+            untouched = all(stream is before.get(name) for name, stream in after.items())
+            return extracted.aligned_after(batch) if untouched else extracted
         if batch.waveform is None:
             raise ValueError("the front end needs a waveform, but the batch holds features")
         audio = (
@@ -92,4 +96,5 @@ def with_features(batch: Batch, features: Tensor, scale: Scale | None) -> Batch:
     if not isinstance(features, Tensor):
         raise TypeError(f"the front end must return a tensor, got {type(features).__name__}")
     lengths = None if batch.lengths is None else batch.valid_frames(features.shape[-1])
-    return batch.replace(waveform=None, features=features, scale=scale, lengths=lengths)
+    extracted = batch.replace(waveform=None, features=features, scale=scale, lengths=lengths)
+    return extracted.aligned_after(batch)

@@ -58,10 +58,11 @@ class FrontEnd(nn.Module, ABC):
         if features.shape[-1] == 0:
             raise ValueError(f"waveform is too short for one frame, with {batch.frames} samples")
         all_valid = batch.lengths is None and self.frame_count(batch.frames) == features.shape[-1]
-        return batch.replace(
+        extracted = batch.replace(
             waveform=None,
             sample_rate=None,
             features=features.to(batch.waveform.dtype),
             scale=scale,
             lengths=None if all_valid else frames,
         )
+        return extracted.aligned_after(batch)

@@ -33,9 +33,10 @@ class Extract(Primitive):
     def move_streams(self, batch: Batch) -> Batch:
         outline = self.outline(batch)
         if self.frame_count is None:
-            return outline.updated({"lengths": batch.valid_frames(outline.frames)})
-        lengths = self.frame_count(batch.valid_frames()).clamp(max=outline.frames)
-        return outline.updated({"lengths": lengths})
+            lengths = batch.valid_frames(outline.frames)
+        else:
+            lengths = self.frame_count(batch.valid_frames()).clamp(max=outline.frames)
+        return outline.updated({"lengths": lengths}).aligned_after(batch)
 
     def run(self, batch: Batch) -> Batch:
         return self.front_end(batch)
