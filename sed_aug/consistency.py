@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch
-from sed_aug.primitives import AxisMap, Erase, Params, Roll, Splice
+from sed_aug.primitives import AxisMap, Params, Splice
 from sed_aug.primitives.axis_maps import SILENT, Axis
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.execute import checked_steps
@@ -62,17 +62,13 @@ def _destinations(time: AxisMap, axis: Axis, frames: int) -> Tensor:
     sources = time.sources(axis, frames)
     heard = (sources != SILENT) & (positions < axis.valid_at(frames))
     # What is not heard goes to a spare last column.
-    sources, nowhere = (
-        torch.where(heard, sources, frames),
-        positions.new_full((len(heard), frames + 1), SILENT),
-    )
+    read = torch.where(heard, sources, frames)
+    nowhere = positions.new_full((len(heard), frames + 1), SILENT)
     first, last = (
-        nowhere.scatter_reduce(1, sources, positions, reduce, include_self=False)[:, :-1]
+        nowhere.scatter_reduce(1, read, positions, reduce, include_self=False)[:, :-1]
         for reduce in ("amin", "amax")
     )
     destinations = (first + last) // 2
-    if isinstance(time, Roll | Erase):
-        return destinations
-    # A squeezed stretch skips frames that are still in view; they go with the one before.
-    in_view = positions <= torch.where(heard, sources, SILENT).amax(1, keepdim=True)
-    return torch.where(in_view, destinations.cummax(1).values, SILENT)
+    if time.can_skip(axis.size, frames):
+        return torch.where(first == SILENT, time.destinations(axis, frames), destinations)
+    return destinations

@@ -66,9 +66,10 @@ def test_resampling_inverts_to_a_frame_over_all_that_is_in_view(aug):
     out = aug.transform(batch, params)
     restored, survives = invert(out.strong, params, batch)
     assert ((restored - batch.strong)[:, 0][survives].abs() <= 2).all()
-    for shown, valid, kept in zip(out.strong[:, 0], batch.valid_mask(100), survives, strict=True):
-        shown = shown[valid & (shown > 0)].long()
-        assert (kept.nonzero().flatten() + 1).tolist() == list(range(shown.min(), shown.max() + 1))
+    events = aug.transform(batch.replace(strong=torch.eye(100).repeat(32, 1, 1)), params).strong
+    for shown, valid, kept in zip(events, batch.valid_mask(100), survives, strict=True):
+        shown = shown[:, valid].any(-1).nonzero()
+        assert kept.nonzero().flatten().tolist() == list(range(shown.min(), shown.max() + 1))
 
 
 def test_a_span_lost_to_cutmix_does_not_survive_and_gradients_reach_the_rest():

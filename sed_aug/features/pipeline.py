@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from sed_aug.batch import Batch
 from sed_aug.features.front_end import FrontEnd
 from sed_aug.features.log_mel import LogMel
+from sed_aug.primitives.log_silence import may_hold_silence, raised_to_quietest
+from sed_aug.primitives.planes import padded_with
 from sed_aug.scale import Scale
 
 
@@ -24,7 +26,12 @@ class FeatureStep(nn.Module, ABC):
         self.check_scale(scale)
         features = batch.signal
         precise = features.to(torch.promote_types(features.dtype, torch.float32))
-        result, scale = self.on_valid_frames(precise, batch.valid_frames(), scale)
+        # The logarithm of digital silence counts as the clip's quietest sound, and stays -inf.
+        silent = may_hold_silence(batch, precise)
+        finite = raised_to_quietest(batch, precise) if silent else precise
+        result, scale = self.on_valid_frames(finite, batch.valid_frames(), scale)
+        if silent and scale.is_log:
+            result = result.where(~padded_with(batch, precise.isinf(), False), precise.detach())
         return batch.replace(features=result.to(features.dtype), scale=scale)
 
     def extract(self, batch: Batch) -> Batch:

@@ -28,6 +28,23 @@ class Axis(NamedTuple):
     def positions(self, size: int) -> Tensor:
         return torch.arange(size, device=self.valid.device)
 
+    def are_read(self, sources: Tensor) -> Tensor:
+        """(B, size): the frames of a stream that are among the `sources` of its valid frames."""
+        clips, size = sources.shape
+        counts = (self.positions(size) < self.valid_at(size)) & (sources != SILENT)
+        read = counts.new_zeros(clips, size + 1)  # with a spare last column for all others
+        return read.scatter(1, torch.where(counts, sources, size), True)[:, :-1]
+
+    def owned(self, size: int) -> tuple[Tensor, Tensor]:
+        """The signal positions [first, end) in which each frame of such a stream is heard.
+
+        Those are the valid ones whose middle it holds or, if it is too short, the one under it.
+        """
+        onsets = self.positions(size) * self.size
+        first = _nearest(onsets, size).minimum((2 * onsets + self.size) // (2 * size))
+        end = _nearest(onsets + self.size, size).maximum(first + 1)
+        return first.minimum(self.valid), end.minimum(self.valid)
+
 
 class Tap(NamedTuple):
     """One term of a weighted sum: source positions (B, size), and weights or None for 1."""
@@ -49,6 +66,14 @@ class AxisMap(ABC):
     def taps(self, axis: Axis, dtype: torch.dtype) -> list[Tap]:
         """How the signal itself is read."""
         return [Tap(self.sources(axis, axis.size))]
+
+    def can_skip(self, signal_size: int, size: int) -> bool:
+        """Whether `sources` can leave out frames of such a stream that are still heard."""
+        return False
+
+    def destinations(self, axis: Axis, size: int) -> Tensor:
+        """(B, size): where each frame is heard afterwards, or SILENT. For maps that can skip."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +126,20 @@ class Erase(AxisMap):
         inside = (positions >= start[..., None]) & (positions < end[..., None])
         return torch.where(inside.any(1), SILENT, positions)
 
+    def can_skip(self, signal_size: int, size: int) -> bool:
+        # The stream's edges must lie on the grid, and the signal must be able to show them.
+        return size % self.grid != 0 or (size > signal_size and signal_size % self.grid != 0)
+
+    def destinations(self, axis: Axis, size: int) -> Tensor:
+        heard, _ = self.overlaps(axis, *axis.owned(size))
+        return torch.where(heard, axis.positions(size), SILENT)
+
+    def overlaps(self, axis: Axis, first: Tensor, end: Tensor) -> tuple[Tensor, Tensor]:
+        """Which ranges [first, end) (B, n) of the signal have a part outside a span, and inside."""
+        span_start, span_end = (edge[..., None] for edge in self.span(axis, axis.size))
+        inside = (end[:, None].minimum(span_end) - first[:, None].maximum(span_start)).amax(1)
+        return inside.clamp(min=0) < end - first, inside > 0
+
     def span(self, axis: Axis, size: int) -> tuple[Tensor, Tensor]:
         """(B, n) twice: the first silent position in a stream of that size, and the next heard."""
         steps, share = axis.valid_at(self.grid), self.width.reshape(len(self.width), -1)
@@ -149,6 +188,20 @@ class Window(AxisMap):
         inside = (times >= 0) & (times < 2 * size * axis.valid)
         return torch.where(inside, times // (2 * axis.size), SILENT)
 
+    def can_skip(self, signal_size: int, size: int) -> bool:
+        return True
+
+    def destinations(self, axis: Axis, size: int) -> Tensor:
+        start, width = self.bounds(axis)
+        first, end = axis.owned(size)
+        heard = first.maximum(start) < end.minimum(start + width)
+        # The inverse of `sources`, in its units, for the middle of the part that is in view.
+        onsets, view_end = axis.positions(size) * axis.size, axis.valid.minimum(start + width)
+        middles = onsets.maximum(start * size) + (onsets + axis.size).minimum(view_end * size)
+        stretched = (middles - (2 * start + 1) * size) * (axis.valid - 1)
+        frames = (stretched // (width - 1).clamp(min=1) + size) // (2 * axis.size)
+        return torch.where(heard, frames.minimum(axis.valid_at(size) - 1).clamp(min=0), SILENT)
+
     def taps(self, axis: Axis, dtype: torch.dtype) -> list[Tap]:
         start, width = self.bounds(axis)
         gaps = (axis.valid - 1).clamp(min=1)
@@ -190,6 +243,13 @@ class Warp(AxisMap):
         onsets = axis.positions(size).float()
         sources = self._times((onsets + (onsets + 1).minimum(valid)) / 2, valid).long()
         return sources.minimum(axis.valid_at(size) - 1).clamp(min=0)
+
+    def can_skip(self, signal_size: int, size: int) -> bool:
+        return True
+
+    def destinations(self, axis: Axis, size: int) -> Tensor:
+        frames = Warp(self.target, self.source).sources(axis, size)
+        return torch.where(axis.positions(size) < axis.valid_at(size), frames, SILENT)
 
     def taps(self, axis: Axis, dtype: torch.dtype) -> list[Tap]:
         last = (axis.valid - 1).clamp(min=0)

@@ -1,5 +1,6 @@
 """Affine changes of each band, which leave every label as it is."""
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from sed_aug.batch import Batch
 from sed_aug.primitives.base import Primitive, check_partners
+from sed_aug.primitives.log_silence import may_hold_silence
 from sed_aug.primitives.planes import padded_with, per_clip, signal_planes, with_signal
 from sed_aug.scale import Scale
 
@@ -42,7 +44,8 @@ class BandGain(Primitive):
 class BandRestyle(Primitive):
     """Blends each band's mean and deviation over time with those of `partners` (B,).
 
-    A clip's own statistics count `weights` (B,), its partner's the rest.
+    A clip's own statistics count `weights` (B,), its partner's the rest. On a log scale, -inf
+    counts in no statistic and stays, and a band whose partner holds nothing else keeps its own.
     """
 
     partners: Tensor
@@ -72,11 +75,16 @@ class BandRestyle(Primitive):
 
     def _restyled(self, batch: Batch, planes: Tensor) -> Tensor:
         count = per_clip(batch.valid_frames(), planes)
-        mean = padded_with(batch, planes.detach(), 0.0).sum(-1, keepdim=True) / count.clamp(min=1)
-        centred = padded_with(batch, planes - mean, 0.0)
-        variance = centred.detach().square().sum(-1, keepdim=True) / (count - 1).clamp(min=1)
-        deviation = (variance + self.eps).sqrt()
-        weights = per_clip(self.weights.to(planes.dtype), planes)
+        counted = functools.partial(padded_with, batch, value=0.0)
+        if may_hold_silence(batch, planes):
+            heard = padded_with(batch, ~planes.isinf(), False)
+            count = heard.sum(-1, keepdim=True)
+            counted = functools.partial(torch.where, heard, other=0.0)
+        mean = counted(planes.detach()).sum(-1, keepdim=True) / count.clamp(min=1)
+        centred = planes - mean
+        squares = counted(centred.detach()).square().sum(-1, keepdim=True)
+        deviation = (squares / (count - 1).clamp(min=1) + self.eps).sqrt()
+        weights = per_clip(self.weights.to(planes.dtype), planes).where(count[self.partners] > 0, 1)
         new_mean = mean[self.partners].lerp(mean, weights)
         new_deviation = deviation[self.partners].lerp(deviation, weights)
         return torch.addcmul(new_mean, centred, new_deviation / deviation)

@@ -8,6 +8,7 @@ from torch import Tensor
 from sed_aug.batch import Batch, Kind
 from sed_aug.devices import to_device
 from sed_aug.primitives.base import Primitive, check_partners
+from sed_aug.primitives.log_silence import log_of_sum, may_hold_silence, mixed_with_silence, slopes
 from sed_aug.primitives.planes import (
     padded_with,
     per_clip,
@@ -59,6 +60,11 @@ class Blend(Primitive):
             planes = padded_with(batch, planes, fill_values(batch, planes, self.fill))
         if self.energy:
             planes = self._mixed_energies(planes, batch.require_decibels("Blending energies"))
+        elif may_hold_silence(batch, planes):
+            weights, slope = per_clip(self.weights.to(planes.dtype), planes), slopes(batch, planes)
+            planes = mixed_with_silence(
+                planes, planes[self.partners], weights, slope, slope[self.partners]
+            )
         else:
             planes = self._mixed(planes)
         return with_signal(
@@ -129,7 +135,7 @@ class Blend(Primitive):
             return root(self._mixed(planes.square()))
         log_power = scale.to_db(planes) * NEPERS_PER_DB
         own, other = log_power + weights.log(), log_power[self.partners] + (-weights).log1p()
-        return scale.from_db(torch.logaddexp(own, other) / NEPERS_PER_DB)
+        return scale.from_db(log_of_sum(own, other) / NEPERS_PER_DB)
 
 
 def _are_uneven(lengths: Tensor) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sed_aug.batch import Batch
 from sed_aug.primitives.base import Primitive
+from sed_aug.primitives.log_silence import log_of_sum
 from sed_aug.primitives.planes import padded_with, per_clip, root, signal_planes, with_signal
 from sed_aug.scale import NEPERS_PER_DB
 
@@ -42,5 +43,5 @@ class NoiseFloor(Primitive):
             return with_signal(batch, self.chosen, root(power) if scale == "amplitude" else power)
         log_power = scale.to_db(planes) * NEPERS_PER_DB
         total = padded_with(batch, log_power.detach(), -math.inf).logsumexp((1, 2, 3), keepdim=True)
-        noisy = torch.logaddexp(log_power, noise.log() + total)
+        noisy = log_of_sum(log_power, noise.log() + total)
         return with_signal(batch, self.chosen, scale.from_db(noisy / NEPERS_PER_DB))

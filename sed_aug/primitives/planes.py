@@ -40,7 +40,7 @@ def padded_with(batch: Batch, stream: Tensor, value: Tensor | float) -> Tensor:
 
 def active(batch: Batch, labels: Tensor) -> Tensor:
     """(B, K): the classes that have a valid frame above 0 in `labels` (B, K, T)."""
-    return padded_with(batch, labels > 0, False).any(-1)
+    return padded_with(batch, labels, labels.new_zeros(())).amax(-1) > 0
 
 
 def root(power: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
+from sed_aug.primitives.log_silence import may_hold_silence
 from sed_aug.primitives.planes import padded_with, per_clip
 from sed_aug.scale import Scale
 
@@ -32,7 +33,14 @@ def fill_values(batch: Batch, planes: Tensor, fill: Fill) -> Tensor:
     planes = planes.detach()
     if fill == "mean":
         count = batch.valid_frames().clamp(min=1) * planes.shape[1] * planes.shape[2]
-        return per_clip(planes.sum((1, 2, 3)) / count, planes)
+        mean = planes.sum((1, 2, 3)) / count
+        if may_hold_silence(batch, mean):  # then of the finite values, if there are any
+            silent = planes.isinf()
+            count = count - silent.sum((1, 2, 3))
+            mean = torch.where(
+                count > 0, planes.masked_fill(silent, 0).sum((1, 2, 3)) / count, mean
+            )
+        return per_clip(mean, planes)
     scale = silence_scale(batch, fill)
     if scale is not None and scale.is_log:
         slope, _ = scale.affine(planes)

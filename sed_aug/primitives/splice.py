@@ -9,6 +9,7 @@ from sed_aug.batch import Batch, Kind
 from sed_aug.primitives.axis_maps import SILENT, Axis, Erase
 from sed_aug.primitives.base import Primitive, check_partners
 from sed_aug.primitives.planes import active, along_time, per_clip, widened
+from sed_aug.primitives.remap import time_axis
 from sed_aug.scale import Scale
 
 
@@ -47,7 +48,10 @@ class Splice(Primitive):
 
     def move_streams(self, batch: Batch) -> Batch:
         values, inside = {}, self.inside(batch, batch.frames)
-        for name, stream in batch.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS).items():
+        for name, labels in batch.streams(Kind.FRAME_LABELS).items():
+            (own, brought), other = self._heard(batch, labels.shape[-1]), labels[self.partners]
+            values[name] = torch.where(brought, labels.maximum(other).where(own, other), labels)
+        for name, stream in batch.streams(Kind.EMBEDDINGS).items():
             frames = self.inside(batch, stream.shape[-1])[:, None]
             values[name] = torch.where(frames, stream[self.partners], stream)
         spliced = inside.any(-1, keepdim=True)
@@ -66,9 +70,22 @@ class Splice(Primitive):
 
     def inside(self, batch: Batch, frames: int) -> Tensor:
         """(B, frames): what a stream of that size takes from the partner."""
+        return self.span.sources(self._shared_axis(batch), frames) == SILENT
+
+    def _shared_axis(self, batch: Batch) -> Axis:
         valid = batch.valid_frames()
         shared = torch.where(self.chosen, valid.minimum(valid[self.partners]), 0)
-        return self.span.sources(Axis(batch.frames, shared[:, None]), frames) == SILENT
+        return Axis(batch.frames, shared[:, None])
+
+    def _heard(self, batch: Batch, frames: int) -> tuple[Tensor, Tensor]:
+        """(B, 1, frames) twice: the label frames in which the clip is heard, and its partner.
+
+        A frame that an edge of the span cuts in two holds both.
+        """
+        shared = self._shared_axis(batch)
+        inside = self.span.sources(shared, frames) == SILENT
+        own, brought = self.span.overlaps(shared, *time_axis(batch).owned(frames))
+        return (own | ~inside)[:, None], (brought | inside)[:, None]
 
     def _weak(self, batch: Batch, name: str, weak: Tensor, inside: Tensor) -> Tensor:
         values, valid = widened(weak), per_clip(batch.valid_frames().clamp(min=1), weak)
@@ -78,9 +95,9 @@ class Splice(Primitive):
             kept, brought = kept.ceil(), brought.ceil()
         if name in (pairs := batch.label_pairs()):
             strong = batch.streams(Kind.FRAME_LABELS)[pairs[name]]
-            frames, placed = self.inside(batch, strong.shape[-1])[:, None], active(batch, strong)
-            kept = torch.where(placed, active(batch, (strong > 0) & ~frames), kept)
-            arrives = ((strong[self.partners] > 0) & frames).any(-1)
+            (stays, comes), placed = self._heard(batch, strong.shape[-1]), active(batch, strong)
+            kept = torch.where(placed, active(batch, (strong > 0) & stays), kept)
+            arrives = ((strong[self.partners] > 0) & comes).any(-1)
             brought = torch.where(placed[self.partners], arrives, brought)
         own, other = values * kept, values[self.partners] * brought
         larger = values.maximum(values[self.partners])

@@ -171,3 +171,13 @@ def changed_clips(before, after):
     old, new = tensors(before), tensors(after)
     differs = [(old[n].double() != new[n].double()).reshape(before.clips, -1).any(1) for n in old]
     return torch.stack(differs).any(0)
+
+
+def with_silence(batch, seed):
+    """Digital silence in single values, whole bands, whole frames and whole clips."""
+    dice, (*_, bands, frames) = rng(seed), batch.features.shape
+    silent = torch.zeros(batch.features.shape, dtype=torch.bool)
+    for clip in silent:
+        shape = [(bands, frames), (bands, 1), (frames,), ()][dice.integers(4)]
+        clip |= torch.from_numpy(dice.random(shape)) < 0.3
+    return batch.replace(features=batch.features.masked_fill(silent, -math.inf))

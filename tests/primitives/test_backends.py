@@ -18,7 +18,14 @@ from sed_aug.primitives.base import flatten
 from sed_aug.primitives.fused import cpu, cpu_plan, program
 from sed_aug.primitives.fused.cuda import SOURCE
 from sed_aug.primitives.fused.lowering import lower
-from tests.augment.batches import ON_FEATURES, assert_same, random_batch, rng, with_padding
+from tests.augment.batches import (
+    ON_FEATURES,
+    assert_same,
+    random_batch,
+    rng,
+    with_padding,
+    with_silence,
+)
 from tests.kernels.without_gpu import compile_with_nvrtc
 from tests.primitives.backends import BACKENDS, force_backend
 
@@ -88,6 +95,16 @@ def test_random_chains_equal_torch(dtype, tolerance):
         names = dice.choice(list(STEPS), dice.integers(1, 4 if dtype == torch.float32 else 13))
         steps = [STEPS[name](p=dice.choice([0.5, 1, 1])) for name in names]
         assert_like_torch(Compose(steps), batch, seed, tolerance)
+
+
+@pytest.mark.usefixtures("on_each_kernel")
+def test_random_chains_on_digital_silence_equal_torch():
+    for seed in range(100):
+        dice, dtype = rng(seed), torch.float64 if seed % 2 else torch.float32
+        batch = with_silence(random_batch(seed, dtype=dtype, padding=math.nan), seed)
+        batch = batch if batch.scale.is_log else batch.replace(scale="db")
+        chain = Compose([STEPS[name](p=0.8) for name in dice.choice(list(STEPS), 4)])
+        assert_like_torch(chain, batch, seed, 1e-6 if seed % 2 else 3e-4)
 
 
 @pytest.mark.usefixtures("on_each_kernel")

@@ -10,7 +10,7 @@ typedef long long Long;
 enum Code { ROLL, ERASE, WINDOW, GAIN, BLEND, RESTYLE, DROP, MEASURE, SETTLE };
 enum Mode {
     PLAIN, NON_NEGATIVE, UNION, INTERSECTION, LOG_ENERGY, AMPLITUDE_ENERGY, MOMENTS, MOMENTS_IN_DB,
-    QUIETEST, LEAST_POSITIVE, MEAN, ACTIVITY
+    QUIETEST, LEAST_POSITIVE, MEAN, ACTIVITY, LOG_VALUES
 };
 
 #define NO_SLOT (-1)
@@ -140,6 +140,20 @@ __device__ Real mixed(Real own, Real other, Real weight) {
     return weight < Real(0.5) ? other + (own - other) * weight : own + (other - own) * (1 - weight);
 }
 
+// ---- The logarithm of digital silence: the arithmetic of log_silence.py ----
+
+__device__ bool is_silent(Real value) { return fabs((double)value) > UNBOUNDED; }
+__device__ double silence(double slope) { return slope < 0 ? -log(0.0) : log(0.0); }
+__device__ Real attenuation(Real weight, double slope) {
+    return weight > 0 ? log(weight) * (Real)(slope / NEPERS_PER_DB) : (Real)silence(slope);
+}
+
+__device__ Real mixed_with_silence(Real own, Real other, Real weight, double own_slope,
+                                   double other_slope) {
+    if (is_silent(own)) return other + attenuation(1 - weight, other_slope);
+    return is_silent(other) ? own + attenuation(weight, own_slope) : mixed(own, other, weight);
+}
+
 __device__ Real cubic(Real distance, bool near) {
     return near ? ((CUBIC + 2) * distance - (CUBIC + 3)) * distance * distance + 1
                 : CUBIC * (distance - 1) * (distance - 2) * (distance - 2);
@@ -212,6 +226,7 @@ struct Stream {
     __device__ Real restyled(const Op& op, int clip, int row, Real value) const {
         const Draw& draw = draws[(Long)op.draw * clips + clip];
         const double *own = statistic(op.slot, clip, row), *other = statistic(op.slot, draw.partner, row);
+        if (own[1] == 0 || other[1] == 0) return value;  // one of the bands is all silence
         const Real mean = (Real)own[0], deviation = (Real)own[1];
         const Real ratio = mixed(deviation, (Real)other[1], draw.amount) / deviation;
         const Real new_mean = mixed(mean, (Real)other[0], draw.amount);
@@ -247,8 +262,11 @@ struct Stream {
         if (op.mode == UNION) return fmax(own, other);
         if (op.mode == INTERSECTION) return fmin(own, other);
         if (op.mode == AMPLITUDE_ENERGY) return sqrt(mixed(own * own, other * other, weight));
+        if (op.mode == LOG_VALUES)
+            return mixed_with_silence(own, other, weight, scale[2 * clip], scale[2 * draw.partner]);
         if (op.mode != LOG_ENERGY) return mixed(own, other, weight);
-        const Real log_power = fmax(own, other) + log1p(exp(-fabs(own - other)));
+        const Real gap = own == other ? 0 : fabs(own - other);  // not NaN, if both are silent
+        const Real log_power = fmax(own, other) + log1p(exp(-gap));
         return log_power * (Real)(scale[2 * clip] / NEPERS_PER_DB) + (Real)scale[2 * clip + 1];
     }
 
@@ -264,13 +282,21 @@ struct Stream {
         const Long gaps = larger(valid - 1, 1), scaled = position * (here.second - 1);
         const Long below = scaled / gaps;
         const Real fraction = (Real)(scaled - below * gaps) / (Real)gaps;
-        Real sum = 0;
+        Real sum = 0, below_value = 0, above_value = 0;
+        bool met_silence = false;
         for (int step = -1; step <= 2; ++step) {
             const Long from = here.first + smaller(larger(below + step, 0), here.second - 1);
             const Real value = from < 0 || from >= valid ? fill(op, clip)
                                : op.across_bands ? before_branch(clip, row - band + (int)from, time)
                                                  : before_branch(clip, row, from);
             sum += value * cubic(fabs(fraction - step), step == 0 || step == 1);
+            met_silence |= is_silent(value);
+            if (step == 0) below_value = value;
+            if (step == 1) above_value = value;
+        }
+        if (op.mode == LOG_VALUES && met_silence) {
+            const Real near = cubic(fraction, true), weight = near / (near + cubic(1 - fraction, true));
+            return mixed_with_silence(below_value, above_value, weight, scale[2 * clip], scale[2 * clip]);
         }
         return op.mode == NON_NEGATIVE && sum < 0 ? 0 : sum;
     }
@@ -306,7 +332,8 @@ __device__ bool takes_least(int mode) {
     return mode == QUIETEST || mode == LEAST_POSITIVE || mode == ACTIVITY;
 }
 
-// For the MEASURE at `index`: `lanes` threads for each row, each writing a pair to `partial`.
+// For the MEASURE at `index`: `lanes` threads for each row, each writing to `partial`
+// its least value or its sum, its sum of squares, and how many values those sums hold.
 extern "C" __global__ void measure(STREAM_PARAMETERS, int index, int lanes,
                                    double* __restrict__ partial) {
     const Long line = thread_number() / lanes;
@@ -315,7 +342,7 @@ extern "C" __global__ void measure(STREAM_PARAMETERS, int index, int lanes,
     const Op& op = ops[index];
     const int clip = (int)(line / rows), row = (int)(line % rows);
     const Placement& here = stream.placement(index, clip);
-    double first = takes_least(op.mode) ? UNBOUNDED : 0, second = 0;
+    double first = takes_least(op.mode) ? UNBOUNDED : 0, second = 0, heard = 0;
     for (Long time = thread_number() % lanes; here.active && time < here.valid; time += lanes) {
         Real value = stream.value(clip, row, time);
         if (op.mode == MOMENTS_IN_DB) value = log(fmax(value, stream.fill(op, clip)));
@@ -323,33 +350,35 @@ extern "C" __global__ void measure(STREAM_PARAMETERS, int index, int lanes,
             first = fmin(first, (double)(scale[2 * clip] < 0 ? -value : value));
         } else if (takes_least(op.mode)) {
             first = value > 0 ? fmin(first, (double)value) : first;
-        } else {
+        } else if (!is_silent(value)) {
+            heard += 1;
             first += value;
             second += (double)value * value;
         }
     }
-    partial[2 * thread_number()] = first;
-    partial[2 * thread_number() + 1] = second;
+    partial[3 * thread_number()] = first;
+    partial[3 * thread_number() + 1] = second;
+    partial[3 * thread_number() + 2] = heard;
 }
 
 // A thread for each row joins its lanes. `index` is that of the MEASURE.
-extern "C" __global__ void join_lanes(const Op* ops, const Placement* placements, int index,
-                                      int clips, int rows, int lanes, const double* partial,
-                                      double* statistics) {
+extern "C" __global__ void join_lanes(const Op* ops, int index, int clips, int rows, int lanes,
+                                      const double* partial, double* statistics) {
     const Long line = thread_number();
     if (line >= (Long)clips * rows) return;
     const Op& op = ops[index];
-    const Long valid = larger(placements[(Long)index * clips + line / rows].valid, 1);
-    double first = takes_least(op.mode) ? UNBOUNDED : 0, second = 0;
+    double first = takes_least(op.mode) ? UNBOUNDED : 0, second = 0, heard = 0;
     for (Long lane = line * lanes; lane < (line + 1) * lanes; ++lane) {
-        first = takes_least(op.mode) ? fmin(first, partial[2 * lane]) : first + partial[2 * lane];
-        second += partial[2 * lane + 1];
+        first = takes_least(op.mode) ? fmin(first, partial[3 * lane]) : first + partial[3 * lane];
+        second += partial[3 * lane + 1];
+        heard += partial[3 * lane + 2];
     }
     if (op.mode == ACTIVITY) first = first < UNBOUNDED;
-    if (op.mode == MOMENTS || op.mode == MOMENTS_IN_DB) {
+    if (op.mode == MEAN) second = heard;
+    if ((op.mode == MOMENTS || op.mode == MOMENTS_IN_DB) && heard > 0) {
         const double eps = op.mode == MOMENTS ? op.number : op.number * op.extent * op.extent;
-        second = sqrt(fmax(second - first * first / valid, 0.0) / larger(valid - 1, 1) + eps);
-        first /= valid;
+        second = sqrt(fmax(second - first * first / heard, 0.0) / fmax(heard - 1, 1.0) + eps);
+        first /= heard;
     }
     double* result = statistics + 2 * ((Long)op.slot * clips * rows + line);
     result[0] = first;
@@ -357,20 +386,19 @@ extern "C" __global__ void join_lanes(const Op* ops, const Placement* placements
 }
 
 // For the SETTLE at `index`: a thread for each clip.
-extern "C" __global__ void settle(const Op* ops, const Placement* placements, int index, int clips,
-                                  int rows, const double* scale, const double* statistics,
-                                  double* levels) {
+extern "C" __global__ void settle(const Op* ops, int index, int clips, int rows,
+                                  const double* scale, const double* statistics, double* levels) {
     const Long clip = thread_number();
     if (clip >= clips) return;
     const Op& op = ops[index];
-    const Long valid = larger(placements[(Long)index * clips + clip].valid, 1);
     const double* own = statistics + 2 * ((Long)op.slot * clips + clip) * rows;
-    double total = 0, lowest = UNBOUNDED;
+    double total = 0, heard = 0, lowest = UNBOUNDED;
     for (int row = 0; row < rows; ++row) {
         total += op.mode == MEAN ? own[2 * row] : 0;
+        heard += own[2 * row + 1];
         lowest = fmin(lowest, own[2 * row]);
     }
-    levels[(Long)op.slot * clips + clip] = op.mode == MEAN       ? total / (rows * valid)
+    levels[(Long)op.slot * clips + clip] = op.mode == MEAN       ? (heard > 0 ? total / heard : silence(scale[2 * clip]))
                                            : op.mode == QUIETEST ? (scale[2 * clip] < 0 ? -lowest : lowest)
                                            : lowest < UNBOUNDED  ? lowest
                                                                  : SILENT_CLIP_LEVEL;

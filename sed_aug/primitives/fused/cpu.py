@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sed_aug.batch import Batch
 from sed_aug.kernels.threads import run_in_threads, split_evenly
+from sed_aug.primitives.axis_maps import Window
 from sed_aug.primitives.fused import cpu_geometry, cpu_pass
 from sed_aug.primitives.fused.cpu_ops import Stream
 from sed_aug.primitives.fused.cpu_plan import passes
@@ -20,6 +21,8 @@ _VALUES_FOR_A_THREAD = 1 << 19  # fewer are done sooner than a thread starts
 
 
 class CpuInterpreter:
+    keeps_events_in: ClassVar[tuple[type, ...]] = (Window,)
+
     def __init__(self, program: Program, batch: Batch) -> None:
         self.program, self.frames, self.bands = program, batch.frames, batch.bands
         self.scale = scale_table(batch)

@@ -68,6 +68,20 @@ def nearest_in_window(
 
 
 @inner
+def destination_in_window(
+    position: int, start: int, width: int, size: int, valid: int, frames: int
+) -> int:
+    onset = position * size
+    first = min(_nearest(onset, frames), (2 * onset + size) // (2 * frames))
+    end = min(max(_nearest(onset + size, frames), first + 1), valid)
+    if max(first, start) >= min(end, start + width):
+        return SILENT
+    middle = max(onset, start * frames) + min(onset + size, min(valid, start + width) * frames)
+    time = (middle - (2 * start + 1) * frames) * (valid - 1) // max(width - 1, 1) + frames
+    return max(min(time // (2 * size), _rounded_up(valid * frames, size) - 1), 0)
+
+
+@inner
 def cubic_taps(position: int, width: int, valid: int, weights: Any) -> int:
     """Sets four `weights`, and returns the place in the window of the second one's source."""
     gaps = max(valid - 1, 1)

@@ -8,10 +8,16 @@ import numpy as np
 from sed_aug.kernels.jit import inner
 from sed_aug.primitives.bands import SILENT_CLIP_LEVEL
 from sed_aug.primitives.fused import cpu_rows as rows
-from sed_aug.primitives.fused.cpu_geometry import cubic_taps, nearest_in_window
+from sed_aug.primitives.fused.cpu_geometry import (
+    cubic_taps,
+    destination_in_window,
+    nearest_in_window,
+)
 from sed_aug.primitives.fused.cpu_intrinsics import TAPS, advanced, as_value, pointer
 from sed_aug.primitives.fused.program import NO_SLOT, Code, Mode
 from sed_aug.scale import NEPERS_PER_DB
+
+_READ = -2  # in place of a destination, for a frame that a window does not skip
 
 
 class Stream(NamedTuple):
@@ -48,7 +54,7 @@ class Group(NamedTuple):
     spare: Any  # a pointer to room for a row
     window: Any  # to what a map keeps from row to row: a window in time, or a silent band
     firsts: Any  # to (T,) sources of a window in time
-    weights: Any  # to (T, TAPS) weights
+    weights: Any  # to (T, TAPS) weights, or to the destinations of labels
     frames: int
 
 
@@ -78,6 +84,8 @@ def time_window(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
         for time in range(valid if row.number == 0 else 0):
             group.firsts[time] = nearest_in_window(time, start, width, op.extent > 1, *axis)
         rows.gather(out, values, group.firsts, valid)
+        if op.mode == Mode.UNION:
+            _keep_skipped_events(stream, group, here, row)
         return
     if row.number == 0:
         for time in range(valid):
@@ -89,6 +97,13 @@ def time_window(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
     rows.copy(advanced(window, 1 + heard - start), advanced(values, heard), end - heard)
     window[0], window[width + 1], window[width + 2] = window[1], window[width], window[width]
     rows.interpolate(out, window, group.firsts, group.weights, valid)
+    if _met_silence(op, out, valid):
+        for time in range(valid):
+            taps, weights = (
+                advanced(window, group.firsts[time]),
+                advanced(group.weights, TAPS * time),
+            )
+            _mend(advanced(out, time), taps[1], taps[2], weights, stream.scale[row.clip, 0])
 
 
 @inner
@@ -110,6 +125,11 @@ def band_map(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
             _band(plane, here, below + 2, silent),
         )
         rows.weighted_sum(out, taps, (w[0], w[1], w[2], w[3]), here.valid)
+        if _met_silence(op, out, here.valid):
+            for time in range(here.valid):
+                _mend(
+                    advanced(out, time), taps[1][time], taps[2][time], w, stream.scale[row.clip, 0]
+                )
 
 
 @inner
@@ -145,6 +165,12 @@ def blend(stream: Any, group: Any, op: Any, placements: Any, row: Any, partner: 
         slope, offset = stream.scale[clip, 0], stream.scale[clip, 1]
         back = as_value(slope / NEPERS_PER_DB, out), as_value(offset, out)
         rows.log_of_sum(out, own, other, to_logs, back, count)
+    elif op.mode == Mode.LOG_VALUES:
+        gains = (
+            as_value(_attenuation(draw.amount, stream.scale[clip, 0]), out),
+            as_value(_attenuation(1 - draw.amount, stream.scale[draw.partner, 0]), out),
+        )
+        rows.lerp_logs(out, own, other, as_value(draw.amount, out), gains, count)
     else:
         rows.lerp(out, own, other, as_value(draw.amount, out), count)
 
@@ -154,8 +180,9 @@ def restyle(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
     spare, draw = group.spare, stream.draws[op.draw, row.clip]
     own = stream.statistics[op.slot, row.clip, row.number]
     other = stream.statistics[op.slot, draw.partner, row.number]
-    share = 1.0 - draw.amount
-    mean, ratio = own[0] + (other[0] - own[0]) * share, 1 + (other[1] / own[1] - 1) * share
+    share, mean, ratio = 1.0 - draw.amount, own[0], 1.0
+    if own[1] != 0 and other[1] != 0:  # neither band is all silence
+        mean, ratio = own[0] + (other[0] - own[0]) * share, 1 + (other[1] / own[1] - 1) * share
     if op.mode != Mode.MOMENTS_IN_DB:
         _affine(row, spare, own[0], ratio, mean, here.valid)
         return
@@ -183,23 +210,30 @@ def measure(stream: Any, group: Any, op: Any, here: Any, row: Any) -> None:
     elif op.mode == Mode.LEAST_POSITIVE:
         result[0] = rows.least_positive(values, valid)
     elif op.mode == Mode.MEAN:
-        result[0] = rows.total(values, valid) / valid
+        result[0], result[1] = rows.total(values, valid), valid
+        if not math.isfinite(result[0]):
+            heard = rows.without_silence(group.spare, values, valid)
+            result[0], result[1] = rows.total(group.spare, heard), heard
     else:
-        eps = op.number
+        eps, zero = op.number, as_value(0, values)
         if op.mode == Mode.MOMENTS_IN_DB:  # kept in nepers
             rows.logs(group.spare, values, _fill(op, stream.levels, row.clip, values), valid)
             values, eps = group.spare, eps * op.extent**2
         result[0], squares = rows.moments(values, valid)
-        result[1] = math.sqrt(squares / max(valid - 1, 1) + eps)
+        if not math.isfinite(result[0]):
+            valid = rows.without_silence(group.spare, values, valid)
+            result[0], squares = rows.moments(group.spare, valid) if valid else (zero, zero)
+        result[1] = math.sqrt(squares / max(valid - 1, 1) + eps) if valid else 0
 
 
 @inner
 def settle(stream: Any, op: Any, clip: int) -> None:
-    of_rows, total, lowest = stream.statistics[op.slot, clip], 0.0, np.inf
+    of_rows, total, count, lowest = stream.statistics[op.slot, clip], 0.0, 0.0, np.inf
     for number in range(len(of_rows)):
-        total, lowest = total + of_rows[number, 0], min(lowest, of_rows[number, 0])
+        total, count = total + of_rows[number, 0], count + of_rows[number, 1]
+        lowest = min(lowest, of_rows[number, 0])
     if op.mode == Mode.MEAN:
-        level = total / len(of_rows)
+        level = total / count if count else _attenuation(0.0, stream.scale[clip, 0])
     elif op.mode == Mode.QUIETEST:
         level = lowest * np.sign(stream.scale[clip, 0])
     else:
@@ -210,6 +244,51 @@ def settle(stream: Any, op: Any, clip: int) -> None:
 @inner
 def _fill(op: Any, levels: Any, clip: int, like: Any) -> Any:
     return as_value(op.number if op.level == NO_SLOT else levels[op.level, clip], like)
+
+
+@inner
+def _keep_skipped_events(stream: Any, group: Any, here: Any, row: Any) -> None:
+    to, valid = group.weights, here.valid
+    if row.number == 0:
+        axis = stream.signal_frames, here.length, group.frames
+        for time in range(valid):
+            to[time] = destination_in_window(time, here.first, here.second, *axis)
+        for time in range(valid):
+            if group.firsts[time] >= 0:
+                to[group.firsts[time]] = _READ
+    out, labels = pointer(row.target, to), pointer(row.source, to)
+    for time in range(valid):
+        if to[time] >= 0:
+            before = time > 0 and to[time - 1] == _READ and labels[time - 1] >= labels[time]
+            after = time + 1 < valid and to[time + 1] == _READ and labels[time + 1] >= labels[time]
+            if not (before or after):
+                out[int(to[time])] = max(out[int(to[time])], labels[time])
+
+
+@inner
+def _attenuation(weight: float, slope: float) -> float:
+    if weight > 0:
+        return math.log(weight) * slope / NEPERS_PER_DB
+    return np.inf if slope < 0 else -np.inf
+
+
+@inner
+def _met_silence(op: Any, out: Any, count: int) -> bool:
+    return op.mode == Mode.LOG_VALUES and not math.isfinite(rows.total(out, count))
+
+
+@inner
+def _mend(out: Any, below: Any, above: Any, weights: Any, slope: float) -> None:
+    """Where a silent tap has spoilt `out[0]`, puts a blend of the two middle taps there."""
+    if math.isfinite(out[0]):
+        return
+    weight = weights[1] / (weights[1] + weights[2])
+    if math.isinf(below):
+        out[0] = above + _attenuation(1 - weight, slope)
+    elif math.isinf(above):
+        out[0] = below + _attenuation(weight, slope)
+    else:
+        out[0] = above + (below - above) * weight
 
 
 @inner

@@ -77,6 +77,18 @@ def lerp(out: Any, own: Any, other: Any, weight: Any, count: int) -> None:
 
 
 @inner
+def lerp_logs(out: Any, own: Any, other: Any, weight: Any, gains: Any, count: int) -> None:
+    """As `lerp`, but beside silence each side is moved by its entry of `gains`."""
+    near, far = (other, own) if weight < 0.5 else (own, other)
+    near_gain, far_gain = (gains[1], gains[0]) if weight < 0.5 else gains
+    share, silence = least(weight, as_value(1, out) - weight), as_value(np.inf, out)
+    for at in range(count):
+        one, two = near[at], far[at]
+        mixed = pick(abs(two) == silence, one + near_gain, one + (two - one) * share)
+        out[at] = pick(abs(one) == silence, two + far_gain, mixed)
+
+
+@inner
 def extreme(out: Any, own: Any, other: Any, larger: bool, count: int) -> None:
     for at in range(count):
         out[at] = own[at] if (own[at] > other[at]) == larger else other[at]
@@ -92,10 +104,11 @@ def root_of_squares(out: Any, own: Any, other: Any, weight: Any, count: int) -> 
 @inner
 def log_of_sum(out: Any, own: Any, other: Any, to_logs: Any, back: Any, count: int) -> None:
     """`to_logs` holds a factor and an offset for each side, and `back` those for the result."""
-    one = as_value(1, out)
+    zero, one = as_value(0, out), as_value(1, out)
     for at in range(count):
         first, second = own[at] * to_logs[0] + to_logs[1], other[at] * to_logs[2] + to_logs[3]
-        out[at] = (max(first, second) + log(one + exp(-abs(first - second)))) * back[0] + back[1]
+        gap = pick(first == second, zero, abs(first - second))  # not NaN, if both are silent
+        out[at] = (max(first, second) + log(one + exp(-gap))) * back[0] + back[1]
 
 
 @inner
@@ -123,6 +136,16 @@ def gather(out: Any, row: Any, sources: Any, count: int) -> None:
     """Negative sources give zeros."""
     for at in range(count):
         out[at] = row[sources[at]] if sources[at] >= 0 else as_value(0, out)
+
+
+@inner
+def without_silence(out: Any, row: Any, count: int) -> int:
+    """Copies the values that are not infinite, and counts them."""
+    kept = 0
+    for at in range(count):
+        out[kept] = row[at]
+        kept += not np.isinf(row[at])
+    return kept
 
 
 @inner

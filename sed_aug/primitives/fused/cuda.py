@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -30,6 +30,8 @@ def _threads(count: int) -> tuple[tuple[int], tuple[int]]:
 
 
 class CudaInterpreter:
+    keeps_events_in: ClassVar[tuple[type, ...]] = ()
+
     def __init__(self, program: Program, batch: Batch) -> None:
         self.program, self.batch = program, batch
         records = program.ops.view(np.uint8), program.draws.view(np.int32)
@@ -129,7 +131,7 @@ class _StreamRun:
     def measure(self, index: int) -> None:
         clips, rows, frames = self.values.shape
         lanes = min(frames, _WARP * cuda.blocks_for(frames, _FRAMES_FOR_A_WARP))
-        partial = self._empty(clips, rows, lanes, 2)
+        partial = self._empty(clips, rows, lanes, 3)
         arguments = *self._stream(), np.int32(index), np.int32(lanes), partial
         self.launch("measure", *_threads(clips * rows * lanes), *arguments)
         arguments = *self._op(index), np.int32(lanes), partial, self.statistics
@@ -140,7 +142,7 @@ class _StreamRun:
         self.launch("settle", *_threads(len(self.values)), *arguments)
 
     def _op(self, index: int) -> tuple[cuda.Argument, ...]:
-        return self.shared.ops, self.placements, np.int32(index), *self.size
+        return self.shared.ops, np.int32(index), *self.size
 
     def _stream(self) -> tuple[cuda.Argument, ...]:
         first, count = self.stretch[0] if self.stretch else 0, len(self.stretch)

@@ -11,6 +11,7 @@ from sed_aug.primitives.bands import BandGain, BandRestyle
 from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.blend import Blend
 from sed_aug.primitives.fused.program import DRAW, NO_SLOT, OP, Code, Mode, Program, Role
+from sed_aug.primitives.log_silence import may_be_log
 from sed_aug.primitives.remap import Remap
 from sed_aug.primitives.silence import Fill, silence_scale
 from sed_aug.scale import Scale
@@ -60,6 +61,7 @@ class _Writer:
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
         self.scale = None if batch.scale is None else Scale.of(batch.scale)
+        self.values_mode = Mode.LOG_VALUES if may_be_log(batch) else Mode.PLAIN
         self.ops: list[tuple[Any, ...]] = []
         self.draws: list[np.ndarray] = []
         self.gains: list[np.ndarray] = []
@@ -77,9 +79,9 @@ class _Writer:
             code, extent = self._draw_map(step, axis_map)
             if step.uncovers and not fill:
                 fill = self._fill(step.fill)
-            mode = (
-                Mode.NON_NEGATIVE if never_negative and across_bands == windows[-1] else Mode.PLAIN
-            )
+            mode = self.values_mode if code == Code.WINDOW else Mode.PLAIN
+            if never_negative and across_bands == windows[-1]:
+                mode = Mode.NON_NEGATIVE
             self._op(code, mode=mode, extent=extent, across_bands=across_bands, **fill)
             if not across_bands:
                 self._move_streams(code, extent)
@@ -95,7 +97,7 @@ class _Writer:
             self._draw_involved(step)
             fill = self._fill(step.fill)
         self._draw(chosen=step.chosen, amount=step.weights, partner=step.partners)
-        mode = Mode.PLAIN
+        mode = self.values_mode
         if step.energy and self.scale != "power":
             mode = Mode.AMPLITUDE_ENERGY if self.scale == "amplitude" else Mode.LOG_ENERGY
         self._op(Code.BLEND, mode=mode, **fill)
@@ -128,9 +130,10 @@ class _Writer:
         if code == Code.ROLL:  # loses no frame, so no weak label either
             self._op(code, _FRAME_STREAMS, extent=extent)
             return
+        self._op(code, Role.EMBEDDINGS, extent=extent)
         before, after = self._new_slot(), self._new_slot()
         self._op(Code.MEASURE, Role.SUMMED_UP, Mode.ACTIVITY, slot=before)
-        self._op(code, _FRAME_STREAMS, extent=extent)
+        self._op(code, Role.FRAME_LABELS, Mode.UNION, extent=extent)
         self._op(Code.MEASURE, Role.SUMMED_UP, Mode.ACTIVITY, slot=after)
         self._op(Code.DROP, Role.SUMMARY, slot=before)
 

@@ -1,7 +1,7 @@
 """The tables that the kernels interpret. chain.cu declares the same records."""
 
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -25,8 +25,9 @@ class Mode(IntEnum):
     PLAIN = 0
     # of WINDOW and RESTYLE
     NON_NEGATIVE = 1
-    # of BLEND
+    # of BLEND, and of a WINDOW that keeps the events which it skips
     UNION = 2
+    # of BLEND
     INTERSECTION = 3
     LOG_ENERGY = 4
     AMPLITUDE_ENERGY = 5
@@ -38,6 +39,8 @@ class Mode(IntEnum):
     LEAST_POSITIVE = 9
     MEAN = 10
     ACTIVITY = 11
+    # of BLEND and WINDOW
+    LOG_VALUES = 12  # which may be -inf
 
 
 class Role(IntEnum):
@@ -90,6 +93,8 @@ class Program(NamedTuple):
 
 class Interpreter(Protocol):
     """A program, made ready for one batch."""
+
+    keeps_events_in: ClassVar[tuple[type, ...]]  # the maps of time whose skipped events it keeps
 
     def lengths(self) -> Tensor:
         """(B,) int64: the signal's valid frames at the end."""

@@ -13,6 +13,8 @@ from sed_aug.primitives.base import Primitive
 from sed_aug.primitives.fused.lowering import lower
 from sed_aug.primitives.fused.program import OP, Code, Interpreter, Mode, Program, Role
 from sed_aug.primitives.planes import narrowed
+from sed_aug.primitives.remap import Remap
+from sed_aug.primitives.transfer import steps_on
 from sed_aug.scale import Scale
 
 MakeInterpreter = Callable[[Program, Batch], Interpreter]
@@ -46,15 +48,31 @@ def run_fused(batch: Batch, steps: Sequence[Primitive], make: MakeInterpreter) -
         return narrowed(stream, dtype)
 
     values: dict[str, Tensor | Scale] = {batch.signal_name: result(batch.signal, Role.SIGNAL)}
+    skipping = (
+        step.time for step in steps if isinstance(step, Remap) and step.can_skip_labels(batch)
+    )
+    if not all(isinstance(time, interpreter.keeps_events_in) for time in skipping):
+        values |= _labels_in_torch(batch, steps)
     for kind, role in _ROLES.items():
         for name, stream in batch.streams(kind).items():
             link = Role.SUMMARY if name in pairs else Role.SUMMED_UP * (name in pairs.values())
-            values[name] = result(stream, role | link, name)
+            if name not in values:
+                values[name] = result(stream, role | link, name)
     if isinstance(batch.scale, Scale):
         values["scale"] = batch.scale.map_tensors(lambda each: result(each, Role.SCALE))
     if batch.lengths is not None and lengthens:
         values["lengths"] = interpreter.lengths().to(batch.lengths)
     return batch.updated(values)
+
+
+def _labels_in_torch(batch: Batch, steps: Sequence[Primitive]) -> dict[str, Tensor]:
+    """For chains in which the kernels would take the nearest frame, and lose short events."""
+    kinds = Kind.FRAME_LABELS, Kind.CLIP_LABELS
+    others = batch.streams(*(kind for kind in Kind if kind not in kinds))
+    batch = batch.updated({name.partition(".")[0]: {} if "." in name else None for name in others})
+    for step in steps_on(batch.signal.device, steps):
+        batch = step.move_streams(batch)
+    return batch.streams(*kinds)
 
 
 @functools.lru_cache(256)
@@ -67,8 +85,11 @@ def _effects(table: bytes) -> tuple[int, int, bool]:
 
 
 def scale_table(batch: Batch) -> np.ndarray:
-    """(B, 2): each clip's slope and offset, with NaN for those on a GPU with the signal."""
-    table = np.ones((batch.clips, 2))
+    """(B, 2): each clip's slope and offset, with NaN for those on a GPU with the signal.
+
+    Without a scale, they are 0.
+    """
+    table = np.full((batch.clips, 2), float(batch.scale is not None))
     if isinstance(batch.scale, Scale):
         for column, values in enumerate((batch.scale.slope, batch.scale.offset)):
             if not isinstance(values, Tensor):
