@@ -21,6 +21,11 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float64 if device.type in ("cpu", "cuda") else torch.float32
 
 
+def for_norm_or_pool(images: Tensor) -> Tensor:
+    """On MPS, the backward passes of BatchNorm and pooling fail on channels-last input."""
+    return images if images.is_cpu or images.is_cuda else images.contiguous()
+
+
 def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     try:
         return torch.autocast(device.type, enabled=False)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.devices import to_device
+from sed_aug.tracing import is_compiling
 
 NEPERS_PER_DB = math.log(10) / 10  # of power
 
@@ -133,8 +134,13 @@ class Scale:
         return f"Scale(slope={self.slope}, offset={self.offset})"
 
 
+def _is_readable(values: Tensor) -> bool:
+    """Reading a GPU tensor's values would stall the device, and a graph has none."""
+    return values.is_cpu and not is_compiling()
+
+
 def _has_zero(values: float | Tensor) -> bool:
-    return values.is_cpu and not values.all() if isinstance(values, Tensor) else values == 0
+    return _is_readable(values) and not values.all() if isinstance(values, Tensor) else values == 0
 
 
 def _coefficient(name: str, value: Any) -> float | Tensor:
@@ -143,9 +149,8 @@ def _coefficient(name: str, value: Any) -> float | Tensor:
     values = torch.as_tensor(value)
     if values.ndim == 0:
         return arguments.number(name, values.item())
-    if values.numel() != len(values):
+    if values.numel() != values.shape[0]:
         raise ValueError(f"{name} must have one value for each clip, got {tuple(values.shape)}")
-    # Reading a GPU tensor's values would stall the device.
-    if values.is_cpu and not values.isfinite().all():
+    if _is_readable(values) and not values.isfinite().all():
         raise ValueError(f"{name} must be finite, got {value}")
     return values.flatten() if values.is_floating_point() else values.flatten().float()

@@ -1,6 +1,6 @@
 """Padding clips into batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,8 @@ from torch.nn.functional import pad
 
 from sed_aug.data.dataset import Example
 from sed_aug.scale import Scale
+
+_SAMPLES = "audio", "waveform"
 
 
 def collate_features(examples: Sequence[Example], label_pool: int) -> dict[str, Any]:
@@ -40,6 +42,24 @@ def collate_for_device(examples: Sequence[Example], label_samples: int) -> dict[
         "audio": _stacked([e.signal for e in examples], samples),
         **_lengths_and_labels(examples, _label_frames(examples)),
     }
+
+
+def collate_samples_as_bits(
+    examples: list[Example], collate: Callable[[list[Example]], dict[str, Any]]
+) -> dict[str, Any]:
+    """`collate`, with the float32 samples viewed as integers.
+
+    In true half precision, Lightning rounds every float of a batch. For samples, that would add
+    noise which is louder than the quiet bands.
+    """
+    batch = collate(examples)
+    return batch | {key: batch[key].float().view(torch.int32) for key in _SAMPLES if key in batch}
+
+
+def samples_as_floats(batch: dict[str, Any]) -> dict[str, Any]:
+    """A copy of `batch` in which `collate_samples_as_bits` is undone."""
+    keys = [key for key in _SAMPLES if key in batch and batch[key].dtype == torch.int32]
+    return {**batch, **{key: batch[key].view(torch.float32) for key in keys}}
 
 
 def _label_frames(examples: Sequence[Example]) -> int:

@@ -6,16 +6,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from lightning.pytorch import LightningDataModule
+import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
 from sed_aug.data.cache import FeatureCache
-from sed_aug.data.collation import collate_features, collate_for_device, collate_waveforms
+from sed_aug.data.collation import (
+    collate_features,
+    collate_for_device,
+    collate_samples_as_bits,
+    collate_waveforms,
+    samples_as_floats,
+)
 from sed_aug.data.corpus import Clip, Corpus, fingerprint
 from sed_aug.data.dataset import ClipDataset, Example
+from sed_aug.data.either_lightning import DataModule
 from sed_aug.data.labeller import Labeller
 from sed_aug.data.sampler import ClipSampler
 from sed_aug.data.stored_streams import Folders, Place, stored_streams
@@ -32,7 +39,7 @@ _ON_RESUME = {
 }
 
 
-class SEDDataModule(LightningDataModule):
+class SEDDataModule(DataModule):
     """Batches of padded log-mels with their labels, named as the callbacks expect.
 
     A batch is a dict of `features` (B, F, T), `scale`, `lengths` (B,), `strong`
@@ -161,7 +168,7 @@ class SEDDataModule(LightningDataModule):
         return self._loader("test")
 
     def on_after_batch_transfer(self, batch: dict[str, Any], dataloader_idx: int) -> dict[str, Any]:
-        batch = dict(batch)
+        batch = samples_as_floats(batch)
         if isinstance(scale := batch.get("scale"), Scale):  # Lightning does not look inside it.
             batch["scale"] = scale.map_tensors(lambda values: values.to(batch["features"].device))
         if "audio" not in batch:
@@ -205,6 +212,10 @@ class SEDDataModule(LightningDataModule):
             examples = map(dataset.__getitem__, range(len(dataset)))
             self._datasets[split] = list(examples) if self.keep_in_memory else dataset
         sampler = self.sampler if split == "train" else None
+        collate = self._collation(split)
+        self.extractor.dtype = self._half_precision()
+        if self.extractor.dtype is not None:
+            collate = partial(collate_samples_as_bits, collate=collate)
         return DataLoader(
             self._datasets[split],  # type: ignore[arg-type]
             self.batch_size if sampler is None else sampler.batch_size,
@@ -213,8 +224,22 @@ class SEDDataModule(LightningDataModule):
             persistent_workers=self.num_workers > 0,
             pin_memory=self.trainer is not None
             and self.trainer.strategy.root_device.type == "cuda",
-            collate_fn=self._collation(split),
+            collate_fn=collate,
         )
+
+    def _half_precision(self) -> torch.dtype | None:
+        """The dtype to which the Trainer rounds every float of a batch, if it does so."""
+        if self.trainer is None:
+            return None
+        probe = torch.zeros((), dtype=torch.float32)
+        dtype = self.trainer.strategy.precision_plugin.convert_input(probe).dtype
+        if dtype == torch.float16 and (scale := self.front_end.scale) and scale.is_linear:
+            raise ValueError(
+                f"the precision {self.trainer.precision} rounds features to float16, whose range "
+                f"is too small for the scale {scale}: use logarithmic features, bf16-true or a "
+                "mixed precision"
+            )
+        return dtype if dtype in (torch.float16, torch.bfloat16) else None
 
     def _stays_waveform(self, split: str) -> bool:
         return self.train_waveforms and split == "train"

@@ -76,7 +76,8 @@ def read_scores(paths: Mapping[str, Path]) -> tuple[dict[str, ClipScores], list[
 
 
 def _read(path: Path) -> tuple[list[str], ClipScores]:
-    with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings(action="ignore"):
+    with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         lines = _filled(file)
         separator, header = _header(next(lines, ""))
         classes = [unguarded(name) for name in header[2:]]

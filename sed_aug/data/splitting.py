@@ -59,4 +59,4 @@ def _lot(name: str, seed: int) -> float:
     """The same after the audio is converted, or copied to a system that spells accents apart."""
     stem = unicodedata.normalize("NFC", posixpath.splitext(name)[0])
     digest = hashlib.sha256(f"{seed}:{stem}".encode(errors="replace")).digest()
-    return int.from_bytes(digest[:6]) / 2**48
+    return int.from_bytes(digest[:6], "big") / 2**48

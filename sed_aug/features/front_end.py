@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, overload
 
+import torch
 from torch import Tensor, nn
 
 from sed_aug.batch import Batch
@@ -43,6 +44,11 @@ class FrontEnd(nn.Module, ABC):
         """
         return {}
 
+    def _features_dtype(self, waveform: Tensor, scale: Scale) -> torch.dtype:
+        """The waveform's, except that linear bands overflow and underflow in float16."""
+        too_narrow = waveform.dtype == torch.float16 and scale.is_linear
+        return torch.float32 if too_narrow else waveform.dtype
+
     def extract(self, batch: Batch) -> Batch:
         """`batch` with features, in the dtype of its waveform, in place of that waveform."""
         if not isinstance(batch, Batch):
@@ -61,7 +67,7 @@ class FrontEnd(nn.Module, ABC):
         extracted = batch.replace(
             waveform=None,
             sample_rate=None,
-            features=features.to(batch.waveform.dtype),
+            features=features.to(self._features_dtype(batch.waveform, scale)),
             scale=scale,
             lengths=None if all_valid else frames,
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.features.front_end import FrontEnd
 from sed_aug.scale import Scale
+from sed_aug.tracing import first_frames, is_symbolic
 
 
 class OnLabelGrid(FrontEnd):
@@ -17,6 +18,8 @@ class OnLabelGrid(FrontEnd):
     N samples give ceil(N / (`label_pool` * hop)) * `label_pool` frames: a centred front end loses
     the frame at the very end, and a Kaldi one gains padding. It follows its input's device.
     """
+
+    dtype: torch.dtype | None = None  # of extracted features, if not that of the waveform
 
     def __init__(self, front_end: FrontEnd, label_pool: int) -> None:
         super().__init__()
@@ -41,9 +44,16 @@ class OnLabelGrid(FrontEnd):
     def with_scale(self, waveforms: Tensor, lengths: Any = None) -> tuple[Tensor, Tensor, Scale]:
         features, frames, scale = self.front_end.to(waveforms.device).with_scale(waveforms, lengths)
         size = self._grid_frames(waveforms.shape[1])
-        valid = torch.arange(size, device=frames.device) < frames[:, None, None]
-        features = F.pad(features, (0, size - features.shape[-1])).where(valid, 0)
-        return features, frames.clamp(max=size), scale
+        # A graph cannot ask which size is larger, and treats one frame as special.
+        features = F.pad(
+            features, (0, size + 2 if is_symbolic(size) else size - features.shape[-1])
+        )
+        valid = torch.arange(features.shape[-1], device=frames.device) < frames[:, None, None]
+        return first_frames(features.where(valid, 0), size), frames.clamp(max=size), scale
+
+    def _features_dtype(self, waveform: Tensor, scale: Scale) -> torch.dtype:
+        return self.dtype or super()._features_dtype(waveform, scale)
 
     def _grid_frames(self, samples: Any) -> Any:
-        return -(-samples // (self.label_pool * self.hop_length)) * self.label_pool
+        label_samples = self.label_pool * self.hop_length
+        return (samples + label_samples - 1) // label_samples * self.label_pool

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sed_aug import arguments
@@ -16,9 +17,9 @@ from sed_aug.features.filters import analysis_window, mel_filters
 from sed_aug.features.front_end import FrontEnd
 from sed_aug.features.presets import PRESETS
 from sed_aug.features.settings import Compression, Framing
-from sed_aug.kernels.tracing import is_compiling
 from sed_aug.ops.convert import as_integers, as_tensor
 from sed_aug.scale import Scale
+from sed_aug.tracing import first_frames, is_compiling, is_symbolic
 
 if TYPE_CHECKING:
     from sed_aug.features.numba_backend import Plan
@@ -168,6 +169,24 @@ class LogMel(FrontEnd):
         """
         waveforms = self._checked_waveforms(waveforms)
         lengths = None if lengths is None else _checked_lengths(lengths, waveforms)
+        if is_symbolic(waveforms.shape[1]):
+            return self._compute_for_any_length(waveforms, lengths)
+        return self._compute(waveforms, lengths)
+
+    def _compute_for_any_length(
+        self, waveforms: Tensor, lengths: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """A graph cannot branch on sizes, so padding takes every input past the special cases."""
+        clips, samples = waveforms.shape
+        if lengths is None:
+            lengths = torch.full((clips,), samples, device=waveforms.device)
+        padded = F.pad(waveforms, (0, self.n_fft + 3 * self.hop_length))
+        features, frames = self._compute(padded, lengths)
+        count = torch.full((), samples, dtype=torch.int64, device="cpu")
+        count = _without_first(count) if self._emphasises_clips else count
+        return first_frames(features, self._framing.computed_frames(count)), frames
+
+    def _compute(self, waveforms: Tensor, lengths: Tensor | None) -> tuple[Tensor, Tensor]:
         if self._emphasises_clips:
             waveforms = waveforms[:, 1:].sub(waveforms[:, :-1], alpha=self.preemphasis)
             lengths = None if lengths is None else _without_first(lengths)
@@ -281,6 +300,9 @@ def _checked_lengths(lengths: Any, waveforms: Tensor) -> Tensor:
     if not counts.is_cpu:
         # Reading a GPU tensor's values would stall the device.
         return counts.clamp(0, samples).to(waveforms.device)
-    if ((counts < 0) | (counts > samples)).any():
+    out_of_range = ((counts < 0) | (counts > samples)).any()
+    if is_compiling():
+        torch._assert_async(~out_of_range, "lengths must be from 0 to the number of samples")
+    elif out_of_range:
         raise ValueError(f"lengths must be from 0 to {samples} samples, got {counts.tolist()}")
     return to_device(counts, waveforms.device)

@@ -3,12 +3,14 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.features.log_mel import LogMel
 from sed_aug.features.pipeline import FeatureStep
 from sed_aug.scale import Scale
+from sed_aug.tracing import is_compiling
 
 
 class PCEN(FeatureStep):
@@ -87,9 +89,12 @@ def _running_mean(values: Tensor, weight: float, start: Tensor | float) -> Tenso
     """
     sums = values * weight
     sums[..., :1] += (1 - weight) * start
-    reach = 1
-    while reach < sums.shape[-1]:
-        later = sums[..., reach:].add(sums[..., :-reach], alpha=(1 - weight) ** reach)
-        sums = torch.cat([sums[..., :reach], later], dim=-1)
+    reach, frames = 1, sums.shape[-1]
+    # A graph must serve any length, so it goes on until the past has no weight left.
+    while (1 - weight) ** reach > torch.finfo(sums.dtype).tiny and (
+        is_compiling() or reach < frames
+    ):
+        earlier = F.pad(sums, (reach, 0))[..., :frames]
+        sums = sums.add(earlier, alpha=(1 - weight) ** reach)
         reach *= 2
     return sums

@@ -14,6 +14,7 @@ from sed_aug.features.log_mel import LogMel
 from sed_aug.primitives.log_silence import may_hold_silence, raised_to_quietest
 from sed_aug.primitives.planes import padded_with
 from sed_aug.scale import Scale
+from sed_aug.tracing import first_frames, is_symbolic
 
 
 class FeatureStep(nn.Module, ABC):
@@ -94,10 +95,11 @@ class Pipeline(FrontEnd):
     def with_scale(self, waveforms: Tensor, lengths: Any = None) -> tuple[Tensor, Tensor, Scale]:
         features, frames = self.mel(waveforms, lengths)
         size = features.shape[-1]
-        if size == 0:  # A step's statistics need something to reduce, if only padding.
-            features = F.pad(features, (0, 1))
+        # A step's statistics need something to reduce, and a graph treats one frame as special.
+        if is_symbolic(size) or size == 0:
+            features = F.pad(features, (0, 2))
         features, scale = self.step.on_valid_frames(features, frames, self.mel.scale)
-        return features[..., :size], frames, scale
+        return first_frames(features, size), frames, scale
 
     def measure(self, waveforms: Iterable[Tensor]) -> dict[str, float]:
         return self.step.measure(

@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from sed_aug.features.settings import Compression, Framing
-from sed_aug.kernels.tracing import is_compiling
 from sed_aug.ops.sequences import reflect
+from sed_aug.tracing import is_compiling
 
 
 def features(
@@ -50,10 +50,10 @@ def is_recorded(values: Tensor) -> bool:
 def _centred_bins(
     waveforms: Tensor, lengths: Tensor | None, framing: Framing, frames: int, window: Tensor
 ) -> Tensor:
-    extended = _extend(waveforms, lengths, framing)[:, : (frames - 1) * framing.hop + framing.n_fft]
+    extended = _extend(waveforms, lengths, framing)
     return torch.stft(
         extended, framing.n_fft, framing.hop, len(window), window, center=False, return_complex=True
-    )
+    )[..., :frames]
 
 
 def _kaldi_bins(

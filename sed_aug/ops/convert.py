@@ -30,7 +30,7 @@ def as_tensor(name: str, value: Any, min_ndim: int = 0) -> Tensor:
             f"{name} must be a tensor, an array or a rectangular list of numbers, "
             f"got {reprlib.repr(value)}"
         ) from error
-    if tensor.is_complex():
+    if tensor.dtype.is_complex:
         raise TypeError(f"{name} must be real, got {tensor.dtype}")
     if tensor.ndim < min_ndim:
         raise ValueError(f"{name} must be at least {min_ndim}-D, got shape {tuple(tensor.shape)}")

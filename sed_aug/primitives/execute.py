@@ -10,7 +10,6 @@ from sed_aug.arguments import BACKENDS
 from sed_aug.batch import Batch
 from sed_aug.devices import to_device
 from sed_aug.kernels import cuda
-from sed_aug.kernels.tracing import is_compiling
 from sed_aug.primitives.base import Params, Primitive, flatten
 from sed_aug.primitives.blend import Blend
 from sed_aug.primitives.extract import Extract
@@ -18,6 +17,7 @@ from sed_aug.primitives.fused.lowering import can_lower
 from sed_aug.primitives.fused.streams import MakeInterpreter, run_fused
 from sed_aug.primitives.transfer import steps_on
 from sed_aug.scale import Scale
+from sed_aug.tracing import is_compiling
 
 
 def checked_steps(batch: Batch, params: Params) -> list[Primitive]:

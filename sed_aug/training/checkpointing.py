@@ -12,10 +12,14 @@ from torch import Tensor
 
 from sed_aug.storage import replacing
 from sed_aug.training.run_folder import RunFolder
+from sed_aug.training.stored_model import load_checkpoint
 
 
 class _InMovableFolder(ModelCheckpoint):
     """Lightning would forget the best score of a run whose folder has been moved or copied."""
+
+    def file_exists(self, filepath: str | Path, trainer: Trainer) -> bool:
+        return False  # Otherwise Lightning would write best-v1.ckpt beside best.ckpt.
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         def here(path: str) -> str:
@@ -35,7 +39,7 @@ class BestCheckpoint(_InMovableFolder):
     """
 
     def __init__(self, folder: Path, monitor: str) -> None:
-        super().__init__(folder, "best", monitor, mode="max", enable_version_counter=False)
+        super().__init__(str(folder), "best", monitor, mode="max")
 
     def check_monitor_top_k(self, trainer: Trainer, current: Tensor | None = None) -> bool:
         best = self.best_model_score
@@ -47,7 +51,7 @@ class LastCheckpoint(_InMovableFolder):
     """Keeps `last.ckpt`, from the end of every whole epoch."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, "last", save_on_train_epoch_end=True, enable_version_counter=False)
+        super().__init__(str(folder), "last", save_on_train_epoch_end=True)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning ends an epoch early for max_time or max_steps, and would resume with the next.
@@ -76,3 +80,7 @@ class WholeCheckpoints(TorchCheckpointIO):
     ) -> None:
         with replacing(Path(path)) as partial:
             torch.save(checkpoint, partial)
+
+    def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        """Without running code, which Lightning before 2.6 has no option for."""
+        return load_checkpoint(Path(path))

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sed_aug import arguments
+from sed_aug.devices import for_norm_or_pool
 
 _RECURRENT = {"gru": nn.GRU, "lstm": nn.LSTM}
 _MIN_ATTENTION = 1e-7  # so that the weights of a class never sum to 0
@@ -173,11 +174,11 @@ class _ConvBlock(nn.Module):
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         x = _on_valid_frames(self.per_frame, self.conv(x), lengths)
         if self.ceil_mode:
-            return self.pool(x), -(-lengths // self.time_pool)
+            return self.pool(for_norm_or_pool(x)), -(-lengths // self.time_pool)
         # One frame and one band always remain, so that any clip has an output.
         lengths = (lengths // self.time_pool).clamp(min=1)
         bands = max(x.shape[3] // self.band_pool, 1)
-        x = self.pool(x)[:, :, : int(lengths.max()), :bands]
+        x = self.pool(for_norm_or_pool(x))[:, :, : int(lengths.max()), :bands]
         return _on_valid_frames(nn.Identity(), x, lengths), lengths
 
 
@@ -219,9 +220,10 @@ def _on_valid_frames(layer: nn.Module, x: Tensor, lengths: Tensor) -> Tensor:
     """`layer` on the valid frames of (B, C, T, F), and zeros elsewhere."""
     valid = torch.arange(x.shape[2]) < lengths[:, None]
     if valid.all():
-        return layer(x)
+        return layer(for_norm_or_pool(x))
     rows = valid.flatten().nonzero()[:, 0].to(x.device)
     frames = x.permute(0, 2, 3, 1).flatten(0, 1)
-    result = layer(frames.index_select(0, rows)[None].permute(0, 3, 1, 2))[0].permute(1, 2, 0)
+    packed = frames.index_select(0, rows)[None].permute(0, 3, 1, 2)
+    result = layer(for_norm_or_pool(packed))[0].permute(1, 2, 0)
     padded = result.new_zeros(frames.shape).index_copy(0, rows, result)
     return padded.unflatten(0, valid.shape).permute(0, 3, 1, 2)

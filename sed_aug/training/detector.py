@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from sed_aug import arguments
@@ -83,7 +82,7 @@ class Detector(LightningModule):
     def on_test_epoch_end(self) -> None:
         self._log_metrics("test")
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
+    def configure_optimizers(self) -> Any:
         optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: self.schedule(self.share_done(step), self.warm_up)

@@ -2,24 +2,15 @@
 
 from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch import Callback, LightningModule, Trainer
 from tqdm.auto import tqdm
 
 
-class EpochProgressBar(ProgressBar):
+class EpochProgressBar(Callback):
     """Counts optimiser steps over all epochs, so that the time left is that of the run."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._enabled = True
         self._bar: tqdm | None = None
-
-    def disable(self) -> None:
-        self._enabled = False
-
-    def enable(self) -> None:
-        self._enabled = True
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._bar = tqdm(
@@ -29,7 +20,7 @@ class EpochProgressBar(ProgressBar):
             mininterval=0.5,
             smoothing=0,
             dynamic_ncols=True,
-            disable=not self._enabled,
+            disable=not trainer.is_global_zero,
         )
 
     def on_train_batch_end(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:

@@ -17,7 +17,7 @@ from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.assembly import Assembly
 from sed_aug.training.checkpointing import BestCheckpoint, DropEarlierRun, LastCheckpoint
 from sed_aug.training.earlier_settings import keep_earlier_settings
-from sed_aug.training.engine import trainer_for, without_needless_warnings
+from sed_aug.training.engine import drop_notices, trainer_for, without_needless_warnings
 from sed_aug.training.launch import is_sweep
 from sed_aug.training.learner import learner
 from sed_aug.training.result_pictures import ResultPictures
@@ -43,7 +43,8 @@ class Run:
         self.folder = RunFolder(Path(HydraConfig.get().runtime.output_dir))
         last = self.folder.last if resume and self.folder.last.exists() else None
         parts = Assembly(keep_earlier_settings(config, last))
-        seed_everything(parts.seed, workers=True, verbose=False)
+        drop_notices()
+        seed_everything(parts.seed, workers=True)
         self.settings, self.data = parts.settings, parts.data
         if missing := [split for split in SPLITS if split not in self.data.corpus.splits]:
             raise ValueError(
@@ -92,7 +93,7 @@ class Run:
 
     def _fit(self) -> None:
         try:
-            self.trainer.fit(self.detector, self.data, ckpt_path=self.resumed, weights_only=True)
+            self.trainer.fit(self.detector, self.data, ckpt_path=self.resumed)
         except SystemExit as stop:  # how Lightning answers SIGTERM, with status 0, and Ctrl-C
             log.warning(
                 "Stopped. To go on, add resume=true and name the folder %s", self.folder.path
@@ -100,7 +101,7 @@ class Run:
             raise SystemExit(stop.code or 128 + signal.SIGTERM) from None
 
     def _scores(self, loop: Any, data: SEDDataModule, checkpoint: str | None) -> dict[str, float]:
-        [logged] = loop(self.detector, data, checkpoint, verbose=False, weights_only=True)
+        [logged] = loop(self.detector, data, checkpoint, verbose=False)
         by_name = {key.partition("/")[2]: value for key, value in logged.items()}
         return {name: by_name[name] for name in METRIC_TITLES}
 

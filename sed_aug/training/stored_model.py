@@ -12,6 +12,7 @@ from sed_aug.storage import check_version
 
 CHECKPOINT_VERSION = 2
 _CLIP_SECONDS_IF_UNKNOWN = 10.0
+_ZIP_SIGNATURE = b"PK\x03\x04"
 # Each with the value that every CRNN had before the option existed.
 ADDED_CRNN_OPTIONS = {
     "embedding_dropout": 0.0,
@@ -57,7 +58,7 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
 def read_model(path: str | Path) -> StoredModel:
     """From a checkpoint of any version so far, or from a run folder's best one."""
     path = Path(path, "best.ckpt") if Path(path).is_dir() else Path(path)
-    checkpoint = _loaded(path)
+    checkpoint = load_checkpoint(path)
     try:
         stored = checkpoint["sed_aug"]
         check_version("it", arguments.integer("version", stored["version"], 1), CHECKPOINT_VERSION)
@@ -75,10 +76,14 @@ def read_model(path: str | Path) -> StoredModel:
         raise ValueError(f"cannot use {path}: {error}") from error
 
 
-def _loaded(path: Path) -> dict[str, Any]:
+def load_checkpoint(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise FileNotFoundError(f"there is no checkpoint {path}")
     with path.open("rb") as file:
+        # In its older formats, torch before 2.6 can run code in spite of weights_only.
+        if file.read(len(_ZIP_SIGNATURE)) != _ZIP_SIGNATURE:
+            raise ValueError(f"{path} is no checkpoint, or is damaged: it is not a zip archive")
+        file.seek(0)
         try:
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:

@@ -9,7 +9,7 @@ from sed_aug import arguments
 from sed_aug.arguments import BACKENDS
 from sed_aug.devices import to_device, widest_float
 from sed_aug.kernels import cuda
-from sed_aug.kernels.tracing import is_compiling
+from sed_aug.tracing import is_compiling
 from sed_aug.vision import cuda_backend, torch_backend
 from sed_aug.vision.lens import Lens
 

@@ -6,7 +6,7 @@ take an offset as the rounded float32 product of the two.
 """
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,8 +19,7 @@ SMALLEST_SPAN = 1e-12
 FARTHEST_FOCUS = 1e6
 
 
-@dataclass(frozen=True)
-class Lens:
+class Lens(NamedTuple):
     num_samples: int
     lightness_factor: float
     depth_factor: float

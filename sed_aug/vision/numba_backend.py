@@ -1,7 +1,6 @@
 """Bokeh on the CPU: shares a batch out among threads, as strips for the numba kernels."""
 
 import math
-from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -29,7 +28,7 @@ def blur(images: Tensor, depth: Tensor | None, lens: Lens) -> Tensor:
         out[part] = _blur_together(
             kernel_images(images[part]),
             depth if depth is None or len(depth) == 1 else depth[part],
-            replace(lens, radius=lens.radius[part], focal_plane=focal_plane),
+            lens._replace(radius=lens.radius[part], focal_plane=focal_plane),
         )
     return out
 

@@ -19,7 +19,7 @@ def noise(*shape):
 def test_channels_are_averaged_or_picked(write_audio):
     samples = noise(300000, 3)
     path = write_audio(samples, 16000)
-    assert_allclose(load_audio(path).numpy(), samples.mean(1), atol=1e-7, strict=True)
+    torch.testing.assert_close(load_audio(path).numpy(), samples.mean(1), atol=1e-7, rtol=1e-7)
     assert_array_equal(load_audio(str(path), channel=2), samples[:, 2])
 
 
@@ -83,7 +83,7 @@ def test_a_flac_header_does_not_decide_how_much_is_read(write_audio, claimed):
     path = write_audio(noise(5000, 2), 16000, "clip.flac", "PCM_16")
     expected, data = load_audio(path), bytearray(path.read_bytes())
     # The length is the low 36 bits of these bytes; 0 means unknown.
-    data[21:26] = (int.from_bytes(data[21:26]) >> 36 << 36 | claimed).to_bytes(5)
+    data[21:26] = (int.from_bytes(data[21:26], "big") >> 36 << 36 | claimed).to_bytes(5, "big")
     path.write_bytes(data)
     assert torch.equal(load_audio(path), expected)
     assert audio_info(path).samples == (claimed or 5000)

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 from sed_aug.features import PRESETS, LogMel, numba_backend, numba_kernels, torch_backend
 from sed_aug.features.fft_plan import factorise
 from tests.features.test_log_mel import noise
+from tests.optional import needs_symbolic_fft
 
 SIZES = [size for size in range(2, 2500) if factorise(size) is not None]
 
@@ -34,7 +35,8 @@ def kernel_calls(monkeypatch):
 
 
 def on_both(options, *inputs):
-    with warnings.catch_warnings(action="ignore"):  # of bands without bins
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of bands without bins
         fronts = [LogMel(**options, backend=backend) for backend in ("numba", "torch")]
     return [front(*inputs) for front in fronts]
 
@@ -115,7 +117,8 @@ def test_quiet_bands_beside_a_loud_tone_are_as_exact_as_torchs(n_fft):
     tone = torch.sin(0.31 * torch.arange(12 * n_fft, dtype=torch.float64)).float()
     clip = tone + 1e-4 * noise(len(tone))
     options = {"n_fft": n_fft, "hop_length": n_fft // 2, "power": 1, "compression": None}
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         front = LogMel(**options)
     window, filters = front.window.double(), front.filters.double()
     bins = torch.stft(clip.double(), n_fft, n_fft // 2, window=window, return_complex=True)
@@ -217,6 +220,7 @@ def test_auto_takes_torch_where_operations_are_recorded(record, kernel_calls):
     torch.testing.assert_close(result, front(waveforms), atol=1e-4, rtol=0)
 
 
+@needs_symbolic_fft
 def test_a_compiled_front_end_takes_any_length():
     front = LogMel.preset("step_audio")
     compiled = torch.compile(front, backend="eager", fullgraph=True, dynamic=True)

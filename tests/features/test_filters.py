@@ -7,7 +7,7 @@ import torch
 
 from sed_aug.features import LogMel
 from sed_aug.features.filters import mel_filters
-from tests.oracles import import_torchaudio
+from tests.optional import import_torchaudio
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*mel (bands|filterbank)")
 

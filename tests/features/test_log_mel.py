@@ -10,7 +10,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from sed_aug.features import PRESETS, LogMel, load_audio
-from tests.oracles import import_torchaudio
+from tests.optional import import_torchaudio
 
 FRONT_ENDS = {
     **PRESETS,

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 from sed_aug.features import PRESETS, LogMel, load_audio
 from tests.features.test_log_mel import noise
-from tests.oracles import import_torchaudio
+from tests.optional import import_torchaudio
 
 
 def kaldi():

@@ -4,7 +4,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from sed_aug.features import LogMel, compute_token_num, log_mel_spectrogram, padding_mels
-from tests.oracles import import_torchaudio
+from tests.optional import import_torchaudio
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from tests.oracles import import_torchaudio
 @pytest.mark.parametrize("kind", [np.asarray, np.float64, torch.tensor])
 def test_features_match_the_reference(reference, key, options, kind):
     features = log_mel_spectrogram(kind(reference["audio"]), **options)
-    assert_allclose(features.numpy(), reference[key], atol=1e-4, strict=True)
+    torch.testing.assert_close(features.numpy(), reference[key], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [8000, 16000, 22050, 44100, 48000])

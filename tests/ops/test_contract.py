@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from sed_aug import ops
+from tests.optional import torch_dtype
 
 MATRIX = np.eye(5) * 0.6 + np.random.default_rng(0).uniform(0.01, 0.2, (5, 5))
 IDS = [2, 0, 2, -1, 1]
@@ -91,6 +92,7 @@ def test_results_stay_on_the_gpu(call):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32, np.uint64])
 def test_unsigned_integers_stay_exact_past_their_top_bit(dtype):
+    torch_dtype(dtype.__name__)
     top = int(np.iinfo(dtype).max)
     x, ids = np.array([1, top - 1, top // 2, top // 2 + 1], dtype), np.array([0, 0, 2, 2], dtype)
     results = [

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.special
-from numpy.testing import assert_allclose
+import torch
 
 from sed_aug import ops
 
@@ -9,7 +9,8 @@ X = np.random.default_rng(0).standard_normal((3, 4, 4))
 
 
 def assert_same(result, expected):
-    assert_allclose(result.numpy(), expected, atol=1e-12, strict=True)
+    expected = torch.from_numpy(np.array(expected))
+    torch.testing.assert_close(result, expected, atol=1e-12, rtol=1e-7, equal_nan=True)
 
 
 def test_elementwise_functions_match_scipy():
@@ -56,10 +57,10 @@ def test_qr_matches_numpy(mode):
 
 
 def test_solve_takes_vectors_and_matrices():
-    assert_same(ops.solve(X, X[0, 0]), np.linalg.solve(X, X[0, 0]))
+    assert_same(ops.solve(X, X[0, 0]), np.linalg.solve(X, X[:1, 0, :, None])[..., 0])
     assert_same(ops.solve(X, X[:, 0]), np.linalg.solve(X, X[:, 0, :, None])[..., 0])
     assert_same(ops.solve(X, X[..., :2]), np.linalg.solve(X, X[..., :2]))
-    assert_same(ops.solve(X[0], X), np.linalg.solve(X[0], X))
+    assert_same(ops.solve(X[0], X), np.linalg.solve(X[:1], X))
     assert_same(ops.solve([[2, 0], [0, 4]], np.ones(2)), np.array([0.5, 0.25]))
 
 

@@ -4,6 +4,7 @@ import torch
 from numpy.testing import assert_array_equal
 
 from sed_aug import ops
+from tests.optional import torch_dtype
 
 
 @pytest.mark.parametrize("shape", [(40,), (40, 3), (40, 2, 3)])
@@ -38,6 +39,7 @@ def test_int64_and_float64_stay_exact():
     ],
 )
 def test_an_empty_maximum_is_the_lowest_value(dtype, lowest):
+    torch_dtype(np.dtype(dtype).name)
     result = ops.segment_max(np.ones(1, dtype), [1]).numpy()
     assert_array_equal(result, np.array([lowest, 1], dtype), strict=True)
 

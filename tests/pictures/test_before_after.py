@@ -11,7 +11,7 @@ from sed_aug import Batch, LogMel, Scale
 from sed_aug.features import PCEN, OnLabelGrid, Pipeline
 from sed_aug.features.presets import PRESETS
 from sed_aug.pictures import Ruler, before_after_figure
-from tests.oracles import import_torchaudio
+from tests.optional import import_torchaudio
 from tests.pictures.drawn import filled, images, label_panels, rows, texts
 
 
@@ -20,7 +20,8 @@ def front_end(name):
         return OnLabelGrid(Pipeline(LogMel(compression=None, backend="torch"), PCEN()), 4)
     if name == "torchaudio":
         return import_torchaudio().transforms.MelSpectrogram(22050, 1024, n_mels=40, center=False)
-    with warnings.catch_warnings(action="ignore"):  # of Kaldi's empty band
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of Kaldi's empty band
         return LogMel.preset(name, backend="torch")
 
 
@@ -90,7 +91,8 @@ def test_padding_is_neither_drawn_nor_counted():
 def test_silent_and_empty_clips_with_many_classes(dtype):
     strong = torch.ones(2, 450, 1, dtype=torch.bool)
     batch = Batch(torch.zeros(2, 2, 1, dtype=dtype), "power", [1, 0], strong=strong)
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         figure = before_after_figure(batch, batch)
         figure.savefig(io.BytesIO())
     assert np.isfinite(images(figure)[0].get_array()).all()

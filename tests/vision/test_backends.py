@@ -10,6 +10,7 @@ import torch
 
 from sed_aug.vision import blur_images
 from sed_aug.vision.files import read_depth, read_image
+from tests.optional import torch_dtype
 from tests.vision.oracle import slow_bokeh
 from tests.vision.pictures import levels_apart, noise, noise_levels, ramp
 
@@ -123,11 +124,11 @@ def test_every_depth_shape_and_a_batch_equals_one_by_one(blur_with):
         assert torch.equal(shared[index], blur_with(image, depth[1:2], radius=3, focal_plane=4))
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.int64, torch.float16])
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int64", "float16"])
 def test_depth_of_any_real_type(blur_with, dtype):
     image, depth = noise_levels(3, 9, 11), noise_levels(9, 11)
     expected = blur_with(image, depth.float(), radius=3)
-    assert torch.equal(blur_with(image, depth.to(dtype), radius=3), expected)
+    assert torch.equal(blur_with(image, depth.to(torch_dtype(dtype)), radius=3), expected)
 
 
 @pytest.mark.parametrize(
