@@ -16,7 +16,7 @@ else:
 ROOT = Path(__file__).parents[1]
 CORE = {"torch", "numpy", "numba", "lightning"}
 # Libraries that cannot be installed without the one that is declared.
-COMES_WITH = {"pytorch-lightning": "lightning", "llvmlite": "numba"}
+COMES_WITH = {"pytorch-lightning": "lightning", "llvmlite": "numba", "contourpy": "matplotlib"}
 
 
 def layers():
@@ -72,7 +72,8 @@ def declared():
     extras = project["optional-dependencies"]
     for_users = extras.keys() - {"test", "oracle", "bench", "whisper", "lint"}
     optional = {normalised(each) for name in for_users for each in extras[name]}
-    return set(map(normalised, project["dependencies"])), optional
+    required = map(normalised, project["dependencies"])
+    return {COMES_WITH.get(each, each) for each in required}, optional
 
 
 def distributions():
