@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import os
 import sys
-import warnings
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -34,7 +33,9 @@ def load_chain(names: str, *overrides: str, config_dir: str | Path | None = None
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    known = config_files("aug", *([] if config_dir is None else [_opened(config_dir)]))
+    known = config_files(
+        "aug", *([] if config_dir is None else [_opened(config_dir, "aug/*.yaml")])
+    )
     config = OmegaConf.merge({}, *_steps(chain_names(names), known))
     OmegaConf.set_struct(config, True)
     try:
@@ -64,10 +65,11 @@ def _steps(names: list[str], known: dict[str, Traversable]) -> Iterator[DictConf
 
 def use_config_dir(folder: str | Path | None) -> None:
     """Makes a command's `--config-dir` known to `config_names`, and its Python files importable."""
-    _command_folders[:] = [] if folder is None else [_opened(folder)]
+    _command_folders[:] = [] if folder is None else [_opened(folder, "*.yaml", "*/*.yaml")]
 
 
-def _opened(folder: str | Path) -> Path:
+def _opened(folder: str | Path, *patterns: str) -> Path:
+    """Refuses the files like `patterns` that Hydra would pass over for a shipped namesake."""
     path = Path(folder).absolute()
     if not path.is_dir():
         raise ValueError(f"the config folder {folder} does not exist")
@@ -75,16 +77,18 @@ def _opened(folder: str | Path) -> Path:
     sys.path.extend(
         each for each in dict.fromkeys([str(path), os.getcwd()]) if each not in sys.path
     )
-    for file in sorted(path.glob("*/*.yaml")):
-        if file.stem in config_files(file.parent.name):
-            warnings.warn(
-                f"{file} is hidden by sed_aug's own of that name: rename it", stacklevel=3
+    for file in sorted(file for pattern in patterns for file in path.glob(pattern)):
+        shipped = files(CONFIGS) / file.relative_to(path).as_posix()
+        if shipped.is_file() and shipped.read_bytes() != file.read_bytes():
+            raise ValueError(
+                f"{file} is hidden by sed_aug's own config of that name: rename it, for example "
+                f"to my_{file.name}"
             )
     return path
 
 
 def config_files(group: str, *folders: Path) -> dict[str, Traversable]:
-    """A group's files by name. As in Hydra, a shipped one hides a namesake in `folders`."""
+    """A group's files by name."""
     roots: list[Traversable] = [*folders, files(CONFIGS)]
     found = (file for root in roots if (root / group).is_dir() for file in (root / group).iterdir())
     return {file.name.removesuffix(".yaml"): file for file in found if file.name.endswith(".yaml")}

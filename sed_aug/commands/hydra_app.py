@@ -32,7 +32,6 @@ def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | N
     typed = sys.argv
     words = [readable(word) for word in (typed[1:] if argv is None else argv)]
     words = without_own_files(for_swept_chains(words))
-    register_chains(words)
 
     def as_typed(config: DictConfig) -> Any:
         sys.argv = typed  # from which DDP starts its other ranks
@@ -48,6 +47,7 @@ def run(task: Callable[[DictConfig], Any], config_name: str, argv: list[str] | N
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, so that the messages can be ours
     sys.argv = [typed[0], *words]
     try:
+        register_chains(words)
         with plain_warnings():
             hydra.main(f"pkg://{CONFIGS}", config_name, version_base="1.3")(as_typed)()
     except _USERS_FAULTS as error:

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+from importlib.resources import files
 from pathlib import Path
 
 import pytest
@@ -78,8 +79,18 @@ def test_mistakes_in_the_folder_are_named(folder):
         with pytest.raises(ValueError, match=message):
             load_chain(name, config_dir=where)
     (folder / "aug/mixup.yaml").write_text("mixup: {_target_: sed_aug.Gain}")
-    with pytest.warns(UserWarning, match="mixup.yaml is hidden"):
-        assert isinstance(load_chain("mixup", config_dir=folder).augmentations[0], Mixup)
+    with pytest.raises(ValueError, match=r"mixup\.yaml is hidden"):
+        load_chain("mixup", config_dir=folder)
+
+
+@pytest.mark.parametrize("name", ["aug/mixup.yaml", "model/small.yaml", "train.yaml"])
+def test_a_config_that_a_shipped_one_hides_is_an_error(folder, name):
+    (own := folder / name).parent.mkdir(exist_ok=True)
+    own.write_bytes((files("sed_aug.configs") / name).read_bytes())
+    use_config_dir(folder)  # an unchanged copy means the same
+    own.write_text(own.read_text() + "mine: 1\n")
+    with pytest.raises(SystemExit, match=f"^Error: .*{name} is hidden.*rename it"):
+        main(["train", "--config-dir", "my", "--cfg", "job"])
 
 
 def test_a_search_tries_settings_and_names_the_best_on_validation(folder):
