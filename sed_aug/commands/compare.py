@@ -6,10 +6,9 @@ Runs are found at any depth under the folders. Those that differ only in their s
 from pathlib import Path
 
 from sed_aug.commands.errors import parser_for, reported
-from sed_aug.storage import replacing
+from sed_aug.storage import refuse_to_replace, replacing
 
 _SUFFIXES = ".md", ".csv", ".png"
-_STARTS = b"| chain", b"chain,metric"  # of the two tables
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -39,20 +38,20 @@ def main(argv: list[str] | None = None) -> None:
         default=Path("outputs/comparison"),
         help="writes OUTPUT.md, OUTPUT.csv and OUTPUT.png; default: %(default)s",
     )
+    add("--overwrite", action="store_true", help="replace these three files")
     options = parser.parse_args(argv)
     with reported():
         from sed_aug.comparison.chart import draw_chart
         from sed_aug.comparison.study import compare_runs
         from sed_aug.comparison.tables import as_csv, as_markdown
 
+        paths = _paths(options.output)
+        if not options.overwrite:
+            refuse_to_replace(paths, "--overwrite")
         comparison = compare_runs(
             options.folders, options.metric or ["psds1"], options.baseline, options.ignore
         )
         print(table := as_markdown(comparison))
-        paths = _paths(options.output)
-        for path, start in zip(paths, _STARTS, strict=False):
-            if path.is_file() and not path.read_bytes().startswith(start):
-                raise FileExistsError(f"{path} is no earlier comparison: choose another --output")
         with (
             replacing(paths[0]) as page,
             replacing(paths[1]) as sheet,

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from sed_aug.comparison.runs import Result
+from sed_aug.comparison.same_data import data_follows_seed
 from sed_aug.comparison.settings import Part, split_settings
 
 
@@ -34,8 +35,10 @@ class Row:
 
 def gather_rows(results: list[Result], ignore: Collection[str]) -> tuple[list[Row], list[str]]:
     """The rows, and notes on the settings that their labels leave out."""
-    if all((each.settings.get("data") or {}).get("seed") == each.seed for each in results):
-        ignore = [*ignore, "data.seed"]  # it was given as ${seed}
+    if data_follows_seed(results):
+        ignore = [*ignore, "data.seed"]
+    if all(each.fingerprints and each.fingerprints == results[0].fingerprints for each in results):
+        ignore = [*ignore, "data.root"]  # the same data, moved
     if len({_typed(each.settings.get("microphone")) for each in results} - {"null"}) < 2:
         ignore = [*ignore, "microphone"]  # it adds scores, and changes none
     rows: list[Row] = []

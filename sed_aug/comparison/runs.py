@@ -23,6 +23,8 @@ class Result:
     seed: int
     settings: dict[str, Any]
     scores: dict[str, float]  # by dotted name, as in "validation.psds1"
+    fingerprints: dict[str, str]  # of each split's data; older runs have none
+    unscored_classes: dict[str, list[str]]  # by split
 
 
 def find_results(folders: Iterable[str | Path]) -> tuple[list[Result], list[str]]:
@@ -66,7 +68,8 @@ def _read(folder: Path) -> Result:
         raise ValueError("config.yaml has no seed")
     if not all(isinstance(settings.get(name), dict | None) for name in ("aug", "data")):
         raise ValueError("config.yaml is not one of sed-aug train")
-    return Result(folder, seed, upgrade_settings(settings), dict(_numbers(scores)))
+    by_split = (dict(scores.get(name) or {}) for name in ("data_fingerprint", "unscored_classes"))
+    return Result(folder, seed, upgrade_settings(settings), dict(_numbers(scores)), *by_split)
 
 
 def read_settings(text: str) -> dict[str, Any]:

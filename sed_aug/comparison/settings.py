@@ -117,6 +117,11 @@ def _usual_sections() -> dict[str, Any]:
     return {key: node for key, node in root.items() if key not in ("defaults", "hydra", "seed")}
 
 
+def loading_keys() -> set[str]:
+    """The keys under `data` that say how clips are served, whichever clips they are."""
+    return set(_train_file()["data"])
+
+
 @cache
 def _train_file() -> dict[str, Any]:
     return read_settings((files(CONFIGS) / "train.yaml").read_text("utf-8"))

@@ -9,6 +9,7 @@ from statistics import fmean, stdev
 
 from sed_aug.comparison.rows import Row, gather_rows
 from sed_aug.comparison.runs import find_results
+from sed_aug.comparison.same_data import require_same_data
 from sed_aug.comparison.statistics import Difference, paired_difference, with_holm
 from sed_aug.configured import unknown_name
 
@@ -67,6 +68,7 @@ def compare_runs(
     for metric in metrics:
         if metric not in known:
             raise ValueError(unknown_name("metrics.json", metric, known))
+    require_same_data(results, ignore)
     rows, about_settings = gather_rows(results, ignore)
     rows.sort(key=lambda row: -fmean(row.scores(metrics[0]).values() or [-math.inf]))
     against = _baselines(rows, baseline)
@@ -130,6 +132,10 @@ def _gaps(rows: list[Row], metrics: list[str]) -> Iterator[str]:
         for seed in sorted(seed for seed, count in counts.items() if count > 1):
             folders = ", ".join(str(each.folder) for each in row.results if each.seed == seed)
             yield f"Seed {seed} of {row.label} is repeated, and counts as the mean of {folders}"
+    unscored = [result.unscored_classes for row in rows for result in row.results]
+    for split in "validation", "test":
+        if names := sorted({name for each in unscored for name in each.get(split, ())}):
+            yield f"Not in the {split} scores, with no event there: {', '.join(names)}"
     for metric in metrics:
         lacking = [each for row in rows for each in row.results if metric not in each.scores]
         if lacking:

@@ -63,16 +63,26 @@ def test_a_users_text_stays_text(sweep):
     assert r"| `=a\|b$\frac$` |" in Path("new/out.md").read_text()
 
 
-def test_only_an_earlier_comparison_is_replaced(sweep):
-    for own in Path("mine.csv"), Path("mine.md"):
-        own.write_text("filename,onset")
-        with pytest.raises(SystemExit, match=f"{own} is no earlier comparison"):
-            main(["sweep", "-o", "mine"])
-        assert own.read_text() == "filename,onset"
-        own.unlink()
-    for metric in "psds1", "validation.psds1":
-        main(["sweep", "-o", "mine", "-m", metric])
-    assert records("mine.csv")[0]["metric"] == "validation.psds1"
+@pytest.mark.parametrize("name", ["mine.md", "mine.csv", "mine.png"])
+def test_nothing_is_replaced_unasked(sweep, name):
+    (own := Path(name)).write_bytes(b"| chain")
+    with pytest.raises(SystemExit, match=f"{name} would be replaced.*--overwrite"):
+        main(["sweep", "-o", "mine"])
+    assert {path: path.read_bytes() for path in Path().glob("mine*")} == {own: b"| chain"}
+    main(["sweep", "-o", "mine", "--overwrite"])
+    assert own.read_bytes() != b"| chain"
+
+
+def test_a_failure_leaves_the_earlier_comparison(sweep, monkeypatch):
+    def full_disk(comparison):
+        raise OSError("No space left on device")
+
+    main(["sweep"])
+    before = {path: path.read_bytes() for path in Path("outputs").iterdir()}
+    monkeypatch.setattr(chart, "draw_chart", full_disk)
+    with pytest.raises(SystemExit, match="No space"):
+        main(["sweep", "-m", "validation.psds1", "--overwrite"])
+    assert {path: path.read_bytes() for path in Path("outputs").iterdir()} == before
 
 
 @pytest.mark.parametrize(

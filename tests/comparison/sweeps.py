@@ -13,8 +13,11 @@ def composed(overrides):
     return compose(*overrides.split())
 
 
-def write_runs(root, overrides, scores, without=(), **sections):
-    """`scores` is a list from seed 0 up, or a dict by seed. Returns the folders."""
+def write_runs(root, overrides, scores, without=(), entries=(), **sections):
+    """`scores` is a list from seed 0 up, or a dict by seed. Returns the folders.
+
+    `entries` go into metrics.json.
+    """
     folders = []
     for seed, score in scores.items() if isinstance(scores, dict) else enumerate(scores):
         config = composed(overrides).copy()
@@ -27,5 +30,5 @@ def write_runs(root, overrides, scores, without=(), **sections):
         folder.mkdir(parents=True)
         OmegaConf.save(settings, folder / "config.yaml")
         results = {"version": 1, "psds1": score, "validation": {"psds1": 1 - score}}
-        (folder / "metrics.json").write_text(json.dumps(results))
+        (folder / "metrics.json").write_text(json.dumps(results | dict(entries)))
     return folders

@@ -127,3 +127,65 @@ def test_linked_runs_are_found_once(tmp_path):
         (sweep / name).symlink_to(target)
     comparison = compare_runs([sweep])
     assert (comparison.lines[0].cells["psds1"].scores, comparison.notes) == ({0: 0.1}, [])
+
+
+def fingerprints(train="1", val="2", test="3"):
+    return {"data_fingerprint": {"train": train, "val": val, "test": test}}
+
+
+def clips(test):
+    return {"clips": {"train": 9, "val": 3, "test": test}}
+
+
+HERE, THERE = "data=folder data.root=here", "data=folder data.root=there"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [
+        (("", fingerprints()), ("", fingerprints(test="4")), "test splits hold different"),
+        (("", fingerprints()), ("aug=gain", fingerprints(val="4")), "val splits hold different"),
+        (("", fingerprints()), ("", fingerprints(train="4")), "train splits hold different"),
+        (("", {}), ("aug=gain data.seed=5", {}), "data.seed is 0 and 5"),
+        (("", {}), (HERE, {}), "data._target_ is"),
+        ((HERE, {}), (THERE, {}), "--ignore data.root"),
+        ((HERE, clips(3)), (HERE, clips(4)), "test splits have 3 and 4 clips"),
+        ((HERE, {}), (HERE, fingerprints()), "different random splits"),
+        (("", fingerprints()), ("", {}), None),
+        (("", fingerprints()), ("data.scenes.train=9", fingerprints(train="4")), None),
+        (("", clips(3)), ("data.window_seconds=1", clips(6)), None),
+    ],
+)
+def test_runs_on_different_data_are_refused(tmp_path, first, second, cause):
+    for overrides, entries in first, second:
+        write_runs(tmp_path, overrides, [0.1, 0.2], entries=entries)
+    if cause is None:
+        assert all(line.cells["psds1"].scores for line in table(tmp_path).values())
+    else:
+        with pytest.raises(ValueError, match=f"made on different data.*{cause}"):
+            table(tmp_path)
+
+
+@pytest.mark.parametrize(("entries", "ignore"), [(fingerprints(), []), ({}, ["data.root"])])
+def test_data_that_only_moved_is_one_row(tmp_path, entries, ignore):
+    for seed, place in enumerate([HERE, THERE]):
+        write_runs(tmp_path, place, {seed: 0.1}, entries=entries)
+    assert list(table(tmp_path, ignore=ignore)) == ["none"]
+
+
+def test_data_that_follows_the_seed_must_be_the_same_for_each_seed(tmp_path):
+    def write(chain, seed, test):
+        overrides = f"aug={chain} data.seed=${{seed}}"
+        write_runs(tmp_path, overrides, {seed: 0.1}, entries=fingerprints(test=test))
+
+    for run in ("none", 0, "a"), ("none", 1, "b"), ("gain", 0, "a"):
+        write(*run)
+    assert set(table(tmp_path)) == {"none", "gain"}
+    write("gain", 1, "a")
+    with pytest.raises(ValueError, match="different data"):
+        table(tmp_path)
+
+
+def test_a_class_that_was_not_scored_is_named(tmp_path):
+    write_runs(tmp_path, "", [0.1], entries={"unscored_classes": {"test": ["owl"]}})
+    assert compare_runs([tmp_path]).notes == ["Not in the test scores, with no event there: owl"]
