@@ -11,7 +11,14 @@ from sed_aug.metrics.f1 import (
 )
 from sed_aug.metrics.postprocessing import detect_events, median_filter
 from sed_aug.metrics.roc import Roc, psd_roc, psds, psds1, psds2
-from sed_aug.metrics.summary import ClassReport, Report, evaluate, report_detections, report_scores
+from sed_aug.metrics.summary import (
+    ClassReport,
+    Report,
+    evaluate,
+    evaluate_constant,
+    report_detections,
+    report_scores,
+)
 
 __all__ = [
     "ClassReport",
@@ -21,6 +28,7 @@ __all__ = [
     "Roc",
     "detect_events",
     "evaluate",
+    "evaluate_constant",
     "event_f1",
     "event_f1_by_class",
     "median_filter",

@@ -4,7 +4,10 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sed_aug.metrics.corpus import Corpus, Durations, Scorable, Scores, Truth
+import numpy as np
+
+from sed_aug.metrics.clip_scores import ClipScores
+from sed_aug.metrics.corpus import Corpus, Durations, Scorable, Scores, Truth, checked_durations
 from sed_aug.metrics.f1 import Counts, count_events, count_segments, macro_f1
 from sed_aug.metrics.listed import Confidences, ListedDetections
 from sed_aug.metrics.roc import PSDS1, PSDS2, class_rocs, joined_roc
@@ -86,6 +89,18 @@ def report_detections(
     """
     listed = ListedDetections(detections, truth, classes, durations, confidences)
     return _report(listed, collar, -sys.float_info.max if threshold is None else threshold)
+
+
+def evaluate_constant(
+    truth: Truth, classes: Sequence[str], *, durations: Durations, collar: float = 0.2
+) -> dict[str, float]:
+    """`evaluate` of a detector that reports every class from the start to the end of every clip."""
+    ones = np.ones((len(classes), 1))
+    scores = {
+        clip: ClipScores(ones, np.array([0.0, seconds]))
+        for clip, seconds in zip(truth, checked_durations(durations, "truth", truth), strict=True)
+    }
+    return evaluate(scores, truth, classes, collar=collar)
 
 
 def _report(corpus: Scorable, collar: float, threshold: float) -> Report:

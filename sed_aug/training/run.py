@@ -23,6 +23,7 @@ from sed_aug.training.learner import learner
 from sed_aug.training.result_pictures import ResultPictures
 from sed_aug.training.resuming import SeedEachBatch, TimeOfThisJob
 from sed_aug.training.run_folder import RunFolder
+from sed_aug.training.scoring import results_table
 
 _SECTIONS = (
     *("aug", "features", "data", "model", "trainer", "optim", "scoring", "monitor", "seed"),
@@ -86,8 +87,11 @@ class Run:
                 scores["microphone"] = self._scores(trainer.validate, self.other_microphone, best)
             test = self._scores(trainer.test, self.data, best)
         if trainer.is_global_zero:
-            self.folder.write_results({**test, **scores, "clips": self.sizes})
-            table = _table({"validation": scores["validation"], "test": test, **scores})
+            scored = {"validation": self.data.clips("val"), "test": self.data.clips("test")}
+            context = self.detector.scorer.context(scored)
+            self.folder.write_results({**test, **scores, **context, "clips": self.sizes})
+            columns = {"validation": scores["validation"], "test": test, **scores}
+            table = results_table(columns, context)
             log.info("Results are in %s\n%s", self.folder.path, table)
         return scores["validation"][self.monitor]
 
@@ -124,11 +128,3 @@ def _other_microphone(parts: Assembly) -> SEDDataModule | None:
         raise ValueError("microphone cannot change embeddings that were computed beforehand")
     clips = through_microphone(parts.data.corpus.splits["test"], response)
     return parts.data_for(Corpus(parts.data.classes, {"val": clips}), keep_in_memory=False)
-
-
-def _table(columns: dict[str, dict[str, float]]) -> str:
-    rows = [
-        f"{title:<12}" + "".join(f"{scores[name]:>12.3f}" for scores in columns.values())
-        for name, title in METRIC_TITLES.items()
-    ]
-    return "\n".join([" " * 12 + "".join(f"{name:>12}" for name in columns), *rows])

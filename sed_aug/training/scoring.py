@@ -1,7 +1,8 @@
 """Collecting a split's frame scores, and scoring them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch.distributed
@@ -11,6 +12,7 @@ from sed_aug import arguments, metrics
 from sed_aug.data import Clip
 from sed_aug.data.windows import origin
 from sed_aug.events import Event
+from sed_aug.metrics.summary import METRIC_TITLES
 
 
 class Scorer:
@@ -67,6 +69,20 @@ class Scorer:
             self.scores, self.truth, self.classes, collar=self.collar, threshold=self.threshold
         )
 
+    def context(self, splits: Mapping[str, Sequence[Clip]]) -> dict[str, Any]:
+        """What the scores of each split must be read with, as entries of metrics.json."""
+        constant, unscored = {}, {}
+        for split, clips in splits.items():
+            recordings = {each.id: each for each, _ in map(origin, clips)}
+            truth = {name: each.true_events for name, each in recordings.items()}
+            seconds = {name: each.audio.duration for name, each in recordings.items()}
+            constant[split] = metrics.evaluate_constant(
+                truth, self.classes, durations=seconds, collar=self.collar
+            )
+            present = {event.label for events in truth.values() for event in events}
+            unscored[split] = [name for name in self.classes if name not in present]
+        return {"collar": self.collar, "constant_detector": constant, "unscored_classes": unscored}
+
     def _recordings(
         self, clips: Sequence[Clip], scores: dict[str, np.ndarray]
     ) -> Iterator[tuple[Clip, np.ndarray]]:
@@ -81,6 +97,21 @@ class Scorer:
                 for window in windows[:-1]
             ]
             yield origin(windows[0])[0], np.hstack([*parts, scores[windows[-1].id]])
+
+
+def results_table(columns: Mapping[str, Mapping[str, float]], context: Mapping[str, Any]) -> str:
+    """Each split's scores, and a constant detector's on the test split, from `Scorer.context`."""
+    columns = {**columns, "constant": context["constant_detector"]["test"]}
+    lines = [" " * 12 + "".join(f"{name:>12}" for name in columns)]
+    for name, title in METRIC_TITLES.items():
+        cells = "".join(f"{scores[name]:>12.3f}" for scores in columns.values())
+        remark = f"  (collar {context['collar']:g} s)" if name == "event_f1" else ""
+        lines.append(f"{title:<12}{cells}{remark}")
+    lines.append("constant: the test scores of a detector that reports every class all the time.")
+    for split, names in context["unscored_classes"].items():
+        if names:
+            lines.append(f"Not in the {split} scores, with no event there: {', '.join(names)}")
+    return "\n".join(lines)
 
 
 def median_frames(median_seconds: float, label_seconds: float) -> int:

@@ -1,9 +1,14 @@
+from pathlib import Path
+
 import pytest
 import torch
 
 from sed_aug import LogMel
-from sed_aug.data import SEDDataModule, synthetic_scenes
-from sed_aug.training.scoring import Scorer
+from sed_aug.data import Clip, SEDDataModule, synthetic_scenes
+from sed_aug.data.audio_file import AudioFile
+from sed_aug.data.windows import windowed
+from sed_aug.events import Event
+from sed_aug.training.scoring import Scorer, results_table
 
 
 @pytest.fixture(scope="module")
@@ -45,3 +50,19 @@ def test_an_event_across_windows_is_scored_as_one(preset):
     scores = scorer.finish(data.clips("val"))
     assert scorer.truth == {clip.id: clip.events for clip in corpus.splits["val"]}
     assert (scores["psds1"], scores["event_f1"]) == pytest.approx((1, 1))
+
+
+def test_the_table_shows_a_constant_detector_the_collar_and_the_unscored_classes():
+    # One detection of 60 s lies on songs for a fifth: enough for PSDS2, and not for PSDS1.
+    songs = Event(0, 6, "warbler"), Event(27, 33, "warbler")
+    clips = windowed([Clip("a", AudioFile(Path("a.wav"), 60), songs)], 5, 0.1)
+    context = Scorer(["owl", "warbler"], 0.1, collar=0.02).context({"test": clips})
+    expected = {"psds1": 0, "psds2": 1, "event_f1": 0, "segment_f1": 2 * 12 / (12 + 60)}
+    assert context["constant_detector"]["test"] == pytest.approx(expected)
+    assert context["unscored_classes"] == {"test": ["owl"]}
+    lines = results_table({"test": dict.fromkeys(expected, 0.5)}, context).splitlines()
+    assert [" ".join(line.split()) for line in lines[2:4]] == [
+        "PSDS2 0.500 1.000",
+        "event F1 0.500 0.000 (collar 0.02 s)",
+    ]
+    assert lines[-1] == "Not in the test scores, with no event there: owl"
