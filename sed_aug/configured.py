@@ -33,9 +33,8 @@ def load_chain(names: str, *overrides: str, config_dir: str | Path | None = None
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
 
-    known = config_files(
-        "aug", *([] if config_dir is None else [_opened(config_dir, "aug/*.yaml")])
-    )
+    folders = [] if config_dir is None else [_opened(config_dir, "aug/*.yaml")]
+    known = config_files("aug", *folders)
     config = OmegaConf.merge({}, *_steps(chain_names(names), known))
     OmegaConf.set_struct(config, True)
     try:

@@ -64,9 +64,7 @@ def _other_settings(one: Result, other: Result, ignore: Collection[str]) -> Iter
     loading = [f"data.{key}" for key in (*loading_keys(), "decode")]
     for key in sorted(ours.keys() & theirs.keys()):
         if ours[key] != theirs[key] and not is_idle(key, [*ignore, *loading, *_TRAINING_DATA]):
-            moved = (
-                " (if it only moved, pass --ignore data.root)" if key == "data.root" else ""
-            )
+            moved = " (if it only moved, pass --ignore data.root)" if key == "data.root" else ""
             yield f"{key} is {ours[key]!r} and {theirs[key]!r}{moved}"
 
 

@@ -20,6 +20,8 @@ def test_a_run_learns_and_fills_its_folder(tmp_path):
     scores = results(tmp_path / "run")
     assert scores["version"] == 1
     assert min(scores[name] for name in METRICS if name != "event_f1") > 0.7
+    assert scores["constant_detector"]["test"]["psds1"] < scores["psds1"]
+    assert "(collar 0.2 s)" in output
     assert "aug=mixup+filtaug" in output
     assert "100%" in output
     assert f"{scores['psds1']:.3f}" in (tmp_path / "run/train_sed.log").read_text()
