@@ -17,7 +17,7 @@ def is_symbolic(size: object) -> bool:
 
 def first_frames(values: Tensor, count: int | Tensor) -> Tensor:
     """`values[..., :count]`, also for a symbolic count that may turn out to be 0 or 1."""
-    if is_symbolic(count):
+    if isinstance(count, torch.SymInt):
         count = torch.full((), count, dtype=torch.int64, device="cpu")
     if not isinstance(count, Tensor) or torch.jit.is_tracing():
         return values[..., :count]

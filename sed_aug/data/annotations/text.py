@@ -45,6 +45,7 @@ def head_of(file: TextIO) -> list[str]:
 
 def cells_of(text: str, separator: str) -> list[str]:
     """Of one line, which may be a title with any quotes."""
+    text = text.replace("\0", "\ufffd")  # Python 3.10's csv raises on NUL
     cells = next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])
     return _trimmed(cells)
 
