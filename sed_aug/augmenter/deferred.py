@@ -198,6 +198,8 @@ class DeferredDraw:
         if self.chain.softens_labels:  # in every batch, so that the step always gets one dtype
             labels = after.streams(Kind.FRAME_LABELS, Kind.CLIP_LABELS).items()
             after = after.updated({n: v.float() for n, v in labels if not v.is_floating_point()})
+        if after.lengths is not None:
+            after = _without_nan_at_the_ends(after)
         streams = {name: path for name, path in _without_audio(paths).items() if name != "lengths"}
         container = self.layout.write(container, streams, before, after)
         if self.samples is None or not any(step.mixes for step in self._moves):
@@ -239,6 +241,16 @@ class DeferredDraw:
 
 def _without_audio(paths: Paths) -> Paths:
     return {name: path for name, path in paths.items() if name not in ("waveform", "scale")}
+
+
+def _without_nan_at_the_ends(batch: Batch) -> Batch:
+    """The features' valid frames are rounded up, and so can reach one frame into the padding."""
+    values = {}
+    for name, stream in batch.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS).items():
+        positions = torch.arange(stream.shape[-1], device=stream.device)
+        is_next = positions == batch.valid_frames(stream.shape[-1])[:, None, None]
+        values[name] = stream.masked_fill(is_next & stream.isnan(), 0)
+    return batch.updated(values)
 
 
 def _with_frequency(step: Primitive, frequency: AxisMap | None) -> Primitive:

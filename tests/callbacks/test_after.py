@@ -471,3 +471,17 @@ def test_a_front_end_that_is_given_a_copy_of_the_mixed_lengths_reads_silence():
     for features, frames in stepped(callback, LogMel(), step, batch):
         assert features.isfinite().all()
         assert frames.tolist() == [features.shape[-1]] * 2
+
+
+@pytest.mark.parametrize("chain", [Gain(), FrameShift()], ids=["Gain", "FrameShift"])
+def test_padding_of_the_labels_is_not_within_the_frames_that_the_front_end_calls_valid(chain):
+    batch = {"audio": torch.rand(2, 160000), "lengths": torch.tensor([160000, 80000])}
+    batch["strong"] = torch.ones(2, 1, 250)
+    batch["strong"][1, :, 125:] = torch.nan
+
+    def step(module, batch):
+        features, frames = module.mel(batch["audio"], batch["lengths"])
+        return Batch(features, lengths=frames, strong=batch["strong"])
+
+    [seen] = stepped(AugmentCallback(chain, after="mel"), LogMel.preset("atst"), step, batch, 1)
+    assert seen.strong[seen.valid_mask(250)[:, None]].tolist() == [1] * 375 + [0]

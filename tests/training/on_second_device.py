@@ -5,11 +5,14 @@ import csv
 import pytest
 import torch
 
-from sed_aug import Bokeh, ops
+from sed_aug import Bokeh, Compose, FrameShift, Mixup, TimeMask, ops
+from sed_aug.callbacks import AugmentCallback, MixupCallback
 from sed_aug.inference import Predictor
 from sed_aug.training import run
 from sed_aug.training.engine import trainer_for
 from tests.augment.batches import MAKERS, assert_same, random_batch, rng, suited
+from tests.callbacks.fitting import Recorder, loader, received, trainer
+from tests.callbacks.recipes import Mel, events
 from tests.training.running import SEMI_SUPERVISED, TINY, two_tones
 from tests.training.simulated_device import DEVICE, REFUSE_CHANNELS_LAST, Strategy, operations_run
 
@@ -71,6 +74,52 @@ def test_every_augmentation_gives_the_result_of_the_cpu(name):
         if seed % 2:
             moved = moved.replace(lengths=batch.lengths)  # which may stay on the CPU
         assert_same(aug(moved, rng(seed)).to("cpu"), aug(batch, rng(seed)), atol=1e-2, rtol=1e-3)
+
+
+def test_a_callback_checks_the_labels_before_they_move_to_the_device():
+    batch = {"features": torch.ones(2, 4, 8), "strong": torch.tensor([[[1, -100]], [[0, 1]]])}
+    with pytest.raises(ValueError, match="strong holds -100"):
+        received([MixupCallback()], batch, strategy=Strategy(), accelerator="auto")
+
+    class Mending(Recorder):
+        def on_after_batch_transfer(self, batch, dataloader_idx):
+            return batch | {"strong": batch["strong"].clamp(min=0)}
+
+    module = Mending()
+    trainer([MixupCallback()], strategy=Strategy(), accelerator="auto").fit(module, loader(batch))
+    assert module.seen["train"][0]["strong"].min() >= 0
+
+
+@pytest.mark.parametrize("where_the_batch_is", [DEVICE, "cpu"])  # The latter under strategy="dp".
+def test_after_gives_the_result_of_the_cpu(where_the_batch_is):
+    class Step(Recorder):
+        def __init__(self, batch_device):
+            super().__init__()
+            self.mel, self.batch_device = Mel(624), batch_device
+
+        def transfer_batch_to_device(self, batch, device, dataloader_idx):
+            return [each.to(self.batch_device) for each in batch]
+
+        def training_step(self, batch, batch_idx):
+            audio, *others = batch
+            seen = [each.cpu() for each in (self.mel(audio.to(self.device)), *others)]
+            return super().training_step(seen, batch_idx)
+
+    def seen(batch_device, **options):
+        torch.manual_seed(0)
+        module, chain = Step(batch_device), Compose([FrameShift(), Mixup(2, 2), TimeMask()])
+        keys = {"strong": 1, "lengths": 2, "class_index": 3}
+        callback = AugmentCallback(chain, keys, "amplitude", after="mel", num_classes=3)
+        batch = (
+            *events(4, 3, 156),
+            torch.tensor([4992, 4000, 4992, 3500]),
+            torch.tensor([0, 1, 2, -100]),
+        )
+        trainer([callback], **options).fit(module, loader(batch))
+        return module.seen["train"]
+
+    on_device = seen(where_the_batch_is, strategy=Strategy(), accelerator="auto")
+    torch.testing.assert_close(on_device, seen("cpu"))
 
 
 def test_istft_and_bokeh_need_no_float64():
