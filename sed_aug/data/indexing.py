@@ -40,9 +40,8 @@ class Indexer:
         self._known = set(self.classes)
         self._explained: dict[str, str] = {}
         self._files: dict[str, AudioFile | Exception] = {}
-        self._split_of: dict[str, str] = {}
 
-    def clips(self, split: str, listings: Iterable[Listing]) -> list[Clip]:
+    def clips(self, listings: Iterable[Listing]) -> list[Clip]:
         """Empties the listings, so that their rows and the events are not in memory at once."""
         clips: dict[str, Clip] = {}
         ids: set[str] = set()
@@ -60,10 +59,7 @@ class Indexer:
                 if key in clips:
                     clips[key] = self._better(clips[key], clip, rows[0])
                     continue
-                clips[key] = clip = self._with_own_id(clip, key, ids)
-                if (other := self._split_of.setdefault(key, split)) != split:
-                    message = f"{rows[0].place}: {name} is in {other} as well as in {split}"
-                    self.findings.warn("recordings in two splits", message)
+                clips[key] = self._with_own_id(clip, key, ids)
         return list(clips.values())
 
     def _by_recording(self, listing: Listing) -> dict[str, list[Row]]:

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
 from sed_aug import arguments
 from sed_aug.data.annotations.lookups import Names
 from sed_aug.data.annotations.reading import Columns, LabelReader
 from sed_aug.data.annotations.rows import in_bulk
+from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.classes import checked_classes, classes_in
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.data.entries import NO_LABELS, Entry, Listing, listing
 from sed_aug.data.findings import Findings, gathered
+from sed_aug.data.identity import find_copies, find_shared_recordings
 from sed_aug.data.indexing import Indexer
-from sed_aug.data.splitting import checked_shares, split_by_recording
+from sed_aug.data.splitting import RandomlySplitCorpus, checked_shares, split_by_recording
 
 Entries = Entry | Sequence[Entry] | None
 
@@ -73,9 +76,12 @@ def labelled_recordings(
             usual = root / str(folders[split]) if split in folders else None
             listings[split] = [listing(entry, root, usual, reader, no_labels) for entry in each]
         indexer = _indexer(list(listings.values()), classes, decode, missing, findings)
-        splits = {split: indexer.clips(split, each) for split, each in listings.items()}
+        splits = {split: indexer.clips(each) for split, each in listings.items()}
         for split, clips in splits.items():
             _check_split(split, clips, findings)
+        files = {split: map(_file_of, clips) for split, clips in splits.items()}
+        for message in find_shared_recordings(files):
+            findings.error("recordings in two splits", message)
     return Corpus(indexer.classes, splits)
 
 
@@ -127,14 +133,20 @@ def folder_recordings(
                 found = found._replace(audio=folder / "audio")
         listings = [found]
         indexer = _indexer([listings], classes, decode, missing, findings)
-        clips = indexer.clips("train", listings)
+        clips = indexer.clips(listings)
+        copies = find_copies((clip.id, _file_of(clip)) for clip in clips)
+        groups = [[name for name, _ in group] for group in copies]
         try:
-            splits = split_by_recording(clips, shares, seed)
+            splits = split_by_recording(clips, shares, seed, groups)
         except ValueError as error:
             splits = {"train": clips}
             if not findings.errors:  # mending those may bring enough recordings
                 findings.error("too few recordings", f"{root}: {error}")
-    return Corpus(indexer.classes, splits)
+    return RandomlySplitCorpus(indexer.classes, splits, clips, shares, seed, groups)
+
+
+def _file_of(clip: Clip) -> AudioFile:
+    return cast(AudioFile, clip.audio)
 
 
 def _listed(split: str, entries: Entry | Sequence[Entry]) -> list[Entry]:

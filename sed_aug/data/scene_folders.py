@@ -10,8 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import Corpus
 from sed_aug.data.findings import raise_problems
+from sed_aug.data.identity import find_shared_recordings
 from sed_aug.data.scenes import SceneMixer, Sounds
 from sed_aug.features import audio_info, load_audio
 from sed_aug.features.folders import audio_files, visible
@@ -46,6 +48,7 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
     trim_db = None if trim_db is None else arguments.positive("trim_db", trim_db)
     problems: list[str] = []
     sounds: dict[str, Sounds] = {}
+    files: dict[str, list[AudioFile]] = {}
     classes: list[str] = []
     for split in mixer.scenes:
         parent = Path(root, "events", split)
@@ -66,8 +69,13 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
             if sound.duration > mixer.duration
             and not sound.part(0, mixer.duration, _ANY_RATE).any()
         ]
-        sounds[split] = Sounds(events, _sounds_in(Path(root, "backgrounds", split), None, problems))
-    raise_problems(problems)
+        backgrounds = _sounds_in(Path(root, "backgrounds", split), None, problems)
+        sounds[split] = Sounds(events, backgrounds)
+        files[split] = [
+            AudioFile.checked(sound.path, decode=False)
+            for sound in chain(*events.values(), backgrounds)
+        ]
+    raise_problems([*problems, *find_shared_recordings(files)])
     return mixer.corpus(classes, sounds)
 
 

@@ -13,6 +13,7 @@ from sed_aug import arguments
 from sed_aug.callbacks import PreviewCallback
 from sed_aug.data import Corpus, SEDDataModule, through_microphone
 from sed_aug.data.corpus import SPLITS
+from sed_aug.data.identity import data_fingerprint, sample_digests
 from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.assembly import Assembly
 from sed_aug.training.checkpointing import BestCheckpoint, DropEarlierRun, LastCheckpoint
@@ -89,7 +90,12 @@ class Run:
         if trainer.is_global_zero:
             scored = {"validation": self.data.clips("val"), "test": self.data.clips("test")}
             context = self.detector.scorer.context(scored)
-            self.folder.write_results({**test, **scores, **context, "clips": self.sizes})
+            splits = self.data.corpus.splits
+            digests = sample_digests(clip for clips in splits.values() for clip in clips)
+            data = {split: data_fingerprint(clips, digests) for split, clips in splits.items()}
+            self.folder.write_results(
+                {**test, **scores, **context, "clips": self.sizes, "data_fingerprint": data}
+            )
             columns = {"validation": scores["validation"], "test": test, **scores}
             table = results_table(columns, context)
             log.info("Results are in %s\n%s", self.folder.path, table)

@@ -68,7 +68,7 @@ def test_all_faults_come_at_once(root, capsys):
     )
     write_table(root / "val.tsv", ("a.wav", 0, 1, "dog"), ("b.wav", 0, 1, "dgo"))
     (root / "test.tsv").write_bytes(b"\xff\xfe")
-    with pytest.raises(SystemExit, match="would refuse this data, for 17 faults"):
+    with pytest.raises(SystemExit, match="would refuse this data, for 18 faults"):
         main([str(root)])
     lines = lines_of(capsys)
     assert "... and 2 more" in lines
@@ -81,7 +81,7 @@ def test_all_faults_come_at_once(root, capsys):
         "Note: events shorter than a frame of 64 ms (1)",
         "Note: events that the median filter can erase; lower scoring.median_seconds (1)",
         "Warning: events with no length (1)",
-        "Warning: recordings in two splits (1)",
+        "Error: recordings in two splits (1)",
         "Error: wrong rows (1)",
         "Error: unreadable label files (1)",
         "Error: events past the end (1)",
@@ -95,10 +95,11 @@ def test_all_faults_come_at_once(root, capsys):
     ("word", "message"),
     [
         ("data.test=null", "no test split"),
-        ("data.train=[train.tsv,{audio:audio}]", "nothing would be learnt from the 2 unlabelled"),
+        ("data.train=[train.tsv,{audio:raw}]", "nothing would be learnt from the 1 unlabelled"),
     ],
 )
 def test_what_the_run_would_refuse_is_found(root, capsys, word, message):
+    write_tone(root / "raw/d.wav", 1.0)
     root.rename("plain")
     with pytest.raises(SystemExit, match=r"for 1 fault$"):
         main(["experiment=birdsong", "data.root=plain", word])

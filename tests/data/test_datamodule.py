@@ -3,7 +3,7 @@ import torch
 
 from sed_aug import Batch, LogMel
 from sed_aug.callbacks import FilterAugmentCallback
-from sed_aug.data import SEDDataModule, labelled_recordings, synthetic_scenes
+from sed_aug.data import Corpus, SEDDataModule, labelled_recordings, synthetic_scenes
 from sed_aug.data.labeller import Labeller
 from sed_aug.events import Event
 from sed_aug.features import ClipNorm, DatasetNorm, Pipeline, load_audio
@@ -18,7 +18,8 @@ def corpus(tmp_path):
     write_tone(tmp_path / "audio/c.wav", 0.002)
     rows = ("a.wav", 0.4, 0.8, "tone"), ("b.flac",), ("c.wav", 0, 0.002, "click")
     write_table(tmp_path / "all.tsv", *rows)
-    return labelled_recordings(tmp_path, "all.tsv", "all.tsv", None)
+    corpus = labelled_recordings(tmp_path, "all.tsv", None, None)
+    return Corpus(corpus.classes, dict.fromkeys(["train", "val"], corpus.splits["train"]))
 
 
 def validation_batch(data, **options):
@@ -78,7 +79,7 @@ def test_training_waveforms_span_their_labels_and_give_the_same_features(corpus,
 def test_audio_past_the_last_frame_is_not_lost(tmp_path):
     write_tone(tmp_path / "audio/a.wav", 0.085)
     write_table(tmp_path / "all.tsv", ("a.wav", 0, 0.05, "tone"))
-    corpus = labelled_recordings(tmp_path, "all.tsv", "all.tsv", None)
+    corpus = labelled_recordings(tmp_path, "all.tsv", None, None)
     data = SEDDataModule(corpus, LogMel.preset("whisper"), train_waveforms=True)
     batch = next(iter(data.train_dataloader()))
     assert (batch["waveform"].shape, batch["strong"].shape) == ((1, 1920), (1, 1, 3))

@@ -5,8 +5,6 @@ from sed_aug.data.splitting import split_by_recording
 from sed_aug.events import Event
 from tests.data.files import write_table, write_tone
 
-pytestmark = pytest.mark.filterwarnings("ignore:recordings in two splits")
-
 
 @pytest.fixture
 def root(tmp_path):
@@ -19,7 +17,8 @@ def root(tmp_path):
         ("a.wav", 0.5, 1.2, "cat"),
     )
     for split in "val", "test":
-        write_table(tmp_path / f"{split}.tsv", ("site/b.flac", 0, 1, "dog"))
+        write_tone(tmp_path / f"audio/site/{split}.wav", 1.0)
+        write_table(tmp_path / f"{split}.tsv", (f"site/{split}.wav", 0, 1, "dog"))
     return tmp_path
 
 
@@ -32,7 +31,7 @@ def test_rows_become_clips(root):
 
 
 def test_splits_can_have_their_own_folders_and_be_left_out(root):
-    write_table(root / "val.tsv", ("b.flac", 0, 1, "owl"))
+    write_table(root / "val.tsv", ("val.wav", 0, 1, "owl"))
     folders, classes = {"train": "audio", "val": "audio/site"}, ["owl", "dog", "cat"]
     corpus = labelled_recordings(root, test=None, audio=folders, classes=classes)
     assert (list(corpus.splits), corpus.classes) == (["train", "val"], classes)
@@ -74,7 +73,7 @@ def test_one_label_in_two_encodings_gets_a_warning(root):
 
 
 def test_an_event_with_no_length_is_left_out_with_a_warning(root):
-    write_table(root / "test.tsv", ("a.wav", 0.5, 0.5, "dog"))
+    write_table(root / "test.tsv", ("site/test.wav", 0.5, 0.5, "dog"))
     with pytest.warns(UserWarning, match=r"test\.tsv, line 2: the event has no length"):
         assert labelled_recordings(root).splits["test"][0].events == ()
 
@@ -91,7 +90,7 @@ def test_a_file_that_was_cut_short_is_as_long_as_what_is_left(root):
 def test_two_spellings_of_a_path_are_one_clip_and_milliseconds_get_a_warning(root):
     write_table(root / "test.tsv", ("a.wav", 0, 1, "dog"), ("./a.wav", 0, 500, "cat"))
     with pytest.warns(UserWarning, match="line 3: .* are the times in seconds"):
-        [clip] = labelled_recordings(root).splits["test"]
+        [clip] = labelled_recordings(root, None, None).splits["test"]
     assert len(clip.events) == 2
     with pytest.raises(TypeError, match="decode must be true or false, got 'no'"):
         labelled_recordings(root, decode="no")
@@ -112,6 +111,8 @@ def test_a_split_can_mix_strong_weak_soft_and_unlabelled_entries(root):
     for name in "weak/a.wav", "more/c.wav", "more/d.flac":
         write_tone(root / name, 0.3)
     (root / "weak.tsv").write_text("filename\tevent_labels\na.wav\towl,dog\n")
+    for split in "val", "test":
+        (root / f"audio/site/{split}.wav").unlink()
     write_labelled(root / "soft", "e.flac", "0\t0.1\tcat\t0.25\n")
     entries = ["train.tsv", {"labels": "weak.tsv", "audio": "weak"}, "more", "soft"]
     corpus = labelled_recordings(root, [*entries, {"audio": "audio"}], None, None)
@@ -126,6 +127,7 @@ def test_a_split_can_mix_strong_weak_soft_and_unlabelled_entries(root):
     ]
     with pytest.raises(ValueError, match=r"val needs events with times.* the weak a\.wav"):
         labelled_recordings(root, entries, entries[1], None)
+    write_table(root / "val.tsv", ("site/b.flac", 0, 1, "dog"))
     with pytest.raises(ValueError, match=r"val\.tsv, line 2: .* other labels in an earlier entry"):
         labelled_recordings(root, ["train.tsv", "val.tsv"], None, None)
     with pytest.raises(ValueError, match="an entry is a path or"):
@@ -181,16 +183,12 @@ def test_audioset_segments_find_their_audio_and_missing_ones_can_be_skipped(tmp_
         labelled_recordings(tmp_path, val=None, test=None)
 
 
-def test_a_recording_in_two_splits_gets_a_warning(root):
-    write_table(root / "val.tsv", (r"site\b.flac", 0, 1, "dog"))
-    with pytest.warns(UserWarning, match=r"line 2: site/b\.flac is in train as well as in val"):
-        labelled_recordings(root, test=None)
-
-
 def test_one_folder_or_table_is_split_by_recording(tmp_path):
     for name in "ab":
         write_labelled(tmp_path, f"{name}.wav")
-    with pytest.raises(ValueError, match="at least 3 recordings with events, and there are 2"):
+    with pytest.raises(
+        ValueError, match="at least 3 different recordings with events, and there are 2"
+    ):
         folder_recordings(tmp_path)
     assert list(folder_recordings(tmp_path, test_share=0).splits) == ["train", "val"]
     write_labelled(tmp_path, "c.wav", "0\t0.1\towl\n")

@@ -55,7 +55,7 @@ def test_two_ranks_share_one_folder_and_score_as_one_does(tmp_path, train, strat
     together, alone = results(folder), results(tmp_path / "alone")
     assert 0 < together["validation"]["segment_f1"] < 1
     assert alone.pop("validation") == pytest.approx(together.pop("validation"), abs=1e-6)
-    for name in "clips", "constant_detector", "unscored_classes":
+    for name in "clips", "constant_detector", "unscored_classes", "data_fingerprint":
         assert alone.pop(name) == together.pop(name)
     assert alone == pytest.approx(together, abs=1e-6)
 

@@ -5,6 +5,7 @@ import torch
 
 from sed_aug.training.detector import streams_of
 from sed_aug.training.loss import detection_loss
+from tests.data.files import write_table, write_tone
 from tests.data.test_groups import write_sources
 from tests.training.running import checkpoint
 
@@ -20,12 +21,12 @@ def test_the_losses_follow_the_kinds_of_labels_and_not_the_sources():
     assert loss(groups=torch.arange(4), supervision=kinds) == loss(groups=kinds)
 
 
-@pytest.mark.filterwarnings("ignore:.*as well as in")
 def test_the_recipe_trains_on_five_sources(tmp_path, train, capsys):
     entries = json.dumps(write_sources(tmp_path)).replace('"', "")
     data = "data=tables", "data.root=.", f"data.train={entries}"
     for split in "val", "test":
-        data += (f"data.{split}=real.tsv",)
+        write_tone(tmp_path / f"real/{split}.wav", 1.0)
+        write_table(tmp_path / f"{split}.tsv", (f"{split}.wav", 0, 0.5, "real"))
     data += (
         "data.audio=real",
         "trainer.max_epochs=1",

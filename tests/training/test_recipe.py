@@ -79,10 +79,11 @@ def test_embeddings_and_pseudo_labels_alone_can_teach_the_model(tmp_path, train)
         np.save(tmp_path / f"pseudo/{clip}.npy", active)
         np.save(tmp_path / f"embeddings/{clip}.npy", active.repeat(8, 0).repeat(3, 1) * 4 - 2)
         rows.append((f"{clip}.wav", onset / 10, onset / 10 + 0.9, "event"))
-    write_table(tmp_path / "held_out.tsv", *rows[12:])
+    write_table(tmp_path / "val.tsv", *rows[12:14])
+    write_table(tmp_path / "test.tsv", *rows[14:])
     train(
         *("data=tables", "data.root=.", "data.train=[{audio:raw}]", "data.classes=[event]"),
-        *("data.val=held_out.tsv", "data.test=held_out.tsv", "data.cache_dir=cache"),
+        "data.cache_dir=cache",
         *("data.embeddings=embeddings", "data.pseudo_labels=pseudo", "data.batch_size=4"),
         *("aug=shift", "trainer.max_epochs=25", "hydra.run.dir=run"),
     )

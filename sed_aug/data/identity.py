@@ -1,0 +1,105 @@
+"""Recognising a recording by its samples, whatever its name, its links or its container."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from sed_aug.data.audio_file import AudioFile
+from sed_aug.data.corpus import Clip, fingerprint
+from sed_aug.data.scenes import Scene
+from sed_aug.features import audio_info, load_audio, stream_audio
+
+_EXCERPT_SAMPLES = 1024
+
+Owner = TypeVar("Owner", bound=Hashable)
+
+
+def find_copies(files: Iterable[tuple[Owner, AudioFile]]) -> list[list[tuple[Owner, AudioFile]]]:
+    """The groups of files that have the same samples, and more than one owner.
+
+    Only files of equal length are opened, and only those with an equal excerpt are read in full.
+    """
+    groups = [list(files)]
+    keys: list[Callable[[AudioFile], Hashable]] = [
+        attrgetter("duration"),
+        _excerpt_digest,
+        lambda file: sample_digest(file.path),
+    ]
+    for key in keys:
+        alike = defaultdict(list)
+        for number, group in enumerate(groups):
+            for owner, file in group:
+                alike[number, key(file)].append((owner, file))
+        groups = [group for group in alike.values() if len({owner for owner, _ in group}) > 1]
+    return groups
+
+
+def find_shared_recordings(splits: Mapping[str, Iterable[AudioFile]]) -> Iterator[str]:
+    """A message for each recording that is in more than one split."""
+    for group in find_copies((split, file) for split, files in splits.items() for file in files):
+        (split, file), *_, (other_split, other) = group
+        where = (
+            f"{file.path} is in {split} and in {other_split}"
+            if file.path == other.path
+            else f"{file.path} in {split} and {other.path} in {other_split} have the same samples"
+        )
+        yield f"{where}, so the scores would be too high: keep the recording in one split"
+
+
+def sample_digest(path: Path) -> str:
+    """Of the mono samples at the file's own rate."""
+    return _digest(stream_audio(path, audio_info(path).sample_rate))
+
+
+def sample_digests(clips: Iterable[Clip]) -> dict[Path, str]:
+    """Of all the files that `clips` are made of."""
+    paths = list(dict.fromkeys(path for clip in clips for path in source_files(clip)))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return dict(zip(paths, pool.map(sample_digest, paths), strict=True))
+
+
+def source_files(clip: Clip) -> list[Path]:
+    """The file of a recording, the files that a scene is mixed from, or none if it is generated."""
+    sounds: list[object] = [clip.audio]
+    if isinstance(scene := clip.audio, Scene):
+        sounds = [scene.background, *(placement.sound for placement in scene.placements)]
+    return [path for sound in sounds if isinstance(path := getattr(sound, "path", None), Path)]
+
+
+def data_fingerprint(clips: Iterable[Clip], digests: Mapping[Path, str]) -> str:
+    """Of the clips' samples and labels. Their names and their order do not count."""
+    described = []
+    for clip in clips:
+        sounds = [digests[path] for path in source_files(clip)]
+        if isinstance(scene := clip.audio, Scene):
+            sounds += [f"{placement.snr_db:.3f}" for placement in scene.placements]
+        confidences = clip.confidences or (1.0,) * len(clip.events)
+        labels = sorted(zip(clip.events, confidences, strict=True))
+        in_order = Clip(
+            " ".join(sounds),
+            clip.audio,
+            tuple(event for event, _ in labels),
+            clip.supervision,
+            tuple(sorted(clip.tags)),
+            tuple(confidence for _, confidence in labels),
+        )
+        described.append(fingerprint([in_order]))
+    return hashlib.sha256("".join(sorted(described)).encode()).hexdigest()
+
+
+def _excerpt_digest(file: AudioFile) -> str:
+    return _digest([load_audio(file.path, None, _EXCERPT_SAMPLES, start=file.duration / 3)])
+
+
+def _digest(blocks: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update((block.numpy() + 0).data)  # adding 0 turns -0.0 into 0.0
+    return digest.hexdigest()[:32]
