@@ -7,6 +7,7 @@ test_share: 0.15
 seed: 0
 classes: null
 decode: true
+channel: null  # counted from 0; null averages the channels
 missing: error  # or skip
 no_labels: error  # or unlabelled, empty, skip
 format: null

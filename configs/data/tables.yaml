@@ -8,6 +8,7 @@ test: test.tsv
 audio: audio
 classes: null
 decode: true
+channel: null  # counted from 0; null averages the channels
 missing: error  # or skip
 no_labels: error  # or unlabelled, empty, skip
 format: null

@@ -5,6 +5,7 @@ from sed_aug.augment.base import Augmentation
 from sed_aug.augment.temporal import LARGEST_WARP, draw_warp
 from sed_aug.batch import Batch
 from sed_aug.dice import Chance, Dice
+from sed_aug.limits import MAX_MASKS
 from sed_aug.primitives import Chain, Erase, Fill, Remap, check_fill
 
 
@@ -73,8 +74,8 @@ class SpecAugment(Augmentation):
         per: str = "clip",
     ) -> None:
         super().__init__(p, per)
-        self.time_masks = arguments.integer("time_masks", time_masks, low=0)
-        self.freq_masks = arguments.integer("freq_masks", freq_masks, low=0)
+        self.time_masks = arguments.integer("time_masks", time_masks, 0, MAX_MASKS)
+        self.freq_masks = arguments.integer("freq_masks", freq_masks, 0, MAX_MASKS)
         self.time_ratio = arguments.interval("time_ratio", time_ratio, 0, 1)
         self.freq_ratio = arguments.interval("freq_ratio", freq_ratio, 0, 1)
         self.max_warp = arguments.number("max_warp", max_warp, 0, LARGEST_WARP)

@@ -31,6 +31,8 @@ class SoundFolder:
             raise ValueError(f"folder must be a folder of audio files, but {folder} is none")
         if not (files := audio_files(folder)):
             raise ValueError(f"folder {folder} holds no audio file")
+        for path in files:  # so that a damaged file is refused now, and not when it is drawn
+            audio_info(path)
         return files
 
     def __reduce__(self) -> tuple[type, tuple[str]]:

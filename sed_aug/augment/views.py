@@ -8,6 +8,7 @@ from sed_aug import arguments
 from sed_aug.augment.base import Augmentation, check_augmentation
 from sed_aug.batch import Batch
 from sed_aug.dice import generator
+from sed_aug.limits import MAX_VIEWS
 from sed_aug.primitives import Params
 
 
@@ -22,7 +23,7 @@ class Views(nn.Module):
     def __init__(self, aug: Augmentation, n: int = 2, *, aligned: bool = False) -> None:
         super().__init__()
         self.aug = check_augmentation("aug", aug)
-        self.n = arguments.integer("n", n, low=1)
+        self.n = arguments.integer("n", n, 1, MAX_VIEWS)
         self.aligned = aligned
 
     def sample(

@@ -47,7 +47,11 @@ def main(argv: list[str] | None = None) -> None:
                 "choose another folder with -o, or pass --overwrite"
             )
         settings = "device", "threshold", "median_seconds", "window_seconds", "embeddings", "trust"
-        model = Predictor(options.checkpoint, **{key: getattr(options, key) for key in settings})
+        model = Predictor(
+            options.checkpoint,
+            channel=options.channel,
+            **{key: getattr(options, key) for key in settings},
+        )
         options.output.mkdir(parents=True, exist_ok=True)
         for problem in problems:
             print(f"Error: {problem}", file=sys.stderr)
@@ -139,6 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--threshold", type=float, help="default: the training run's")
     add("--median-seconds", type=float, help="0 turns the filter off; default: the training run's")
     add("--window-seconds", type=float, help="default: the longest training clip")
+    add("--channel", type=int, help="from 0; default: the training run's, or the average of all")
     add("--embeddings", type=Path, metavar="FOLDER", help="for a model that was trained with them")
     add("--device", default="auto", help="such as cpu or cuda:1; default: CUDA if there is any")
     add("--overwrite", action="store_true", help="replace files in OUT")

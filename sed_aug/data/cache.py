@@ -26,8 +26,8 @@ Features = tuple[Tensor, Scale]
 class FeatureCache:
     """An entry for each audio file or window of one, which any number of processes may share.
 
-    Its key is the file's path, size and time of change, the window, and the front end's settings.
-    An entry appears whole or not at all, and a damaged one is made again.
+    Its key is the file's path, size and time of change, the window, any chosen channel, and the
+    front end's settings. An entry appears whole or not at all, and a damaged one is made again.
     """
 
     def __init__(self, folder: str | Path, front_end: FrontEnd) -> None:
@@ -42,7 +42,8 @@ class FeatureCache:
         file = recording.audio.path.resolve()
         status = file.stat()
         key = str(file), status.st_size, status.st_mtime_ns, float(start), clip.audio.duration
-        digest = hashlib.sha256(repr(key).encode()).hexdigest()
+        channel = () if recording.audio.channel is None else (recording.audio.channel,)
+        digest = hashlib.sha256(repr((*key, *channel)).encode()).hexdigest()
         path = self.folder / digest[:2] / f"{digest[2:32]}.npz"
         try:
             with path.open("rb") as entry, np.load(entry) as stored:

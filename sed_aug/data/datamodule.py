@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from sed_aug import arguments
+from sed_aug import arguments, limits
 from sed_aug.batch import Batch
 from sed_aug.data.cache import FeatureCache
 from sed_aug.data.collation import (
@@ -100,7 +100,7 @@ class SEDDataModule(DataModule):
         self.front_end = front_end or LogMel.preset("desed")
         self.label_pool = arguments.integer("label_pool", label_pool, low=1)
         self.batch_size = arguments.integer("batch_size", batch_size, low=1)
-        self.num_workers = arguments.integer("num_workers", num_workers, low=0)
+        self.num_workers = arguments.integer("num_workers", num_workers, 0, limits.MAX_WORKERS)
         self.features_on = arguments.choice("features_on", features_on, ("workers", "device"))
         self.keep_in_memory = arguments.flag("keep_in_memory", keep_in_memory)
         self.train_waveforms = train_waveforms
@@ -120,6 +120,7 @@ class SEDDataModule(DataModule):
                 balance_classes=balance_classes,
                 seed=seed,
             )
+        self._check_batch_sizes()
         self._stored = stored_streams(self.corpus, embeddings, pseudo_labels)
         if cache_dir is not None and features_on == "device":
             raise ValueError("cache_dir keeps the workers' features, so features_on must be theirs")
@@ -201,6 +202,14 @@ class SEDDataModule(DataModule):
             if fingerprints.get(split, now := self._fingerprints[split]) != now:
                 message = f"the {split} clips or their labels have changed since the checkpoint"
                 warnings.warn(f"{message}, so {consequence}", stacklevel=1)
+
+    def _check_batch_sizes(self) -> None:
+        front = self.front_end
+        per_second = front.sample_rate * max(1, front.n_mels / front.hop_length)
+        size = self.batch_size if self.sampler is None else self.sampler.batch_size
+        for clips in self._clips.values():
+            longest = max((clip.audio.duration for clip in clips), default=0)
+            limits.check_batch_size(min(size, len(clips)), longest, per_second)
 
     def _training_audio(self) -> Iterator[Tensor]:
         for clip in self.clips("train"):

@@ -35,6 +35,7 @@ class Indexer:
     decode: bool
     skip_missing: bool
     findings: Findings
+    channel: int | None = None
 
     def __post_init__(self) -> None:
         self._known = set(self.classes)
@@ -81,7 +82,7 @@ class Indexer:
     def _open(self, paths: dict[str, Path]) -> None:
         def checked(path: Path) -> AudioFile | Exception:
             try:
-                return AudioFile.checked(path, self.decode)
+                return AudioFile.checked(path, self.decode, self.channel)
             except (OSError, ValueError) as error:
                 # Without the traceback, which would keep its frames alive.
                 return (FileNotFoundError if not path.exists() else ValueError)(str(error))

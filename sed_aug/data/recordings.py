@@ -30,6 +30,7 @@ def labelled_recordings(
     classes: Sequence[str] | None = None,
     decode: bool = True,
     *,
+    channel: int | None = None,
     missing: str = "error",
     no_labels: str = "error",
     format: str | None = None,
@@ -52,6 +53,7 @@ def labelled_recordings(
         audio: the folder that a table's filenames are relative to, or one for each split.
         classes: in label order. By default those of the first split, sorted.
         decode: check every sample of every file now, and not only its header.
+        channel: the channel to use, counted from 0. By default the channels are averaged.
         missing: "error" or "skip", for a labelled recording that is not there.
         no_labels: for a recording that its folder has no labels for: "error", "unlabelled",
             "empty" (it has no event) or "skip".
@@ -75,7 +77,7 @@ def labelled_recordings(
         for split, each in entries.items():
             usual = root / str(folders[split]) if split in folders else None
             listings[split] = [listing(entry, root, usual, reader, no_labels) for entry in each]
-        indexer = _indexer(list(listings.values()), classes, decode, missing, findings)
+        indexer = _indexer(list(listings.values()), classes, decode, missing, findings, channel)
         splits = {split: indexer.clips(each) for split, each in listings.items()}
         for split, clips in splits.items():
             _check_split(split, clips, findings)
@@ -94,6 +96,7 @@ def folder_recordings(
     classes: Sequence[str] | None = None,
     decode: bool = True,
     *,
+    channel: int | None = None,
     missing: str = "error",
     no_labels: str = "error",
     format: str | None = None,
@@ -132,7 +135,7 @@ def folder_recordings(
             if not any((folder / name).exists() for name in names_in_table):
                 found = found._replace(audio=folder / "audio")
         listings = [found]
-        indexer = _indexer([listings], classes, decode, missing, findings)
+        indexer = _indexer([listings], classes, decode, missing, findings, channel)
         clips = indexer.clips(listings)
         copies = find_copies((clip.id, _file_of(clip)) for clip in clips)
         groups = [[name for name, _ in group] for group in copies]
@@ -169,16 +172,19 @@ def _indexer(
     decode: bool,
     missing: str,
     findings: Findings,
+    channel: int | None,
 ) -> Indexer:
+    if channel is not None:
+        arguments.integer("channel", channel, low=0)
     if classes is not None:
-        return Indexer(checked_classes(classes), decode, missing == "skip", findings)
+        return Indexer(checked_classes(classes), decode, missing == "skip", findings, channel)
     for listings in splits:  # later ones only stand in, so that their labels are not all unknown
         if found := classes_in(chain(*(each.rows for each in listings)), findings):
             break
         if not findings.errors:
             source = next(row.path for each in listings for row in each.rows)
             findings.error("no classes", f"{source} holds no event, so pass classes=")
-    return Indexer(found, decode, missing == "skip", findings)
+    return Indexer(found, decode, missing == "skip", findings, channel)
 
 
 def _check_split(split: str, clips: Sequence[Clip], findings: Findings) -> None:

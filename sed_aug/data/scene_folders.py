@@ -30,18 +30,22 @@ class FileSound:
     path: Path
     start: float
     duration: float
+    channel: int | None = None
 
     def part(self, start: float, duration: float, sample_rate: int) -> Tensor:
         samples = max(round(min(duration, self.duration - start) * sample_rate), 1)
-        return load_audio(self.path, sample_rate, samples, start=self.start + start)
+        return load_audio(self.path, sample_rate, samples, self.channel, self.start + start)
 
 
-def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any) -> Corpus:
+def folder_scenes(
+    root: str | Path, trim_db: float | None = None, *, channel: int | None = None, **mixing: Any
+) -> Corpus:
     """Scenes from `root`/events/SPLIT/CLASS/ and `root`/backgrounds/SPLIT/.
 
     Args:
         trim_db: cut off each event's start and end where they are this far below its peak.
             Otherwise the whole file counts as the event.
+        channel: the channel to use, counted from 0. By default the channels are averaged.
         mixing: the arguments of `SceneMixer`.
     """
     mixer, root = SceneMixer(**mixing), str(root)  # Hydra reads 2024 as a number
@@ -62,42 +66,44 @@ def folder_scenes(root: str | Path, trim_db: float | None = None, **mixing: Any)
             if folder.name not in classes
         ]
         problems += [f"{path} is in no class's folder" for path in audio_files(parent, "*")]
-        events = {folder.name: _sounds_in(folder, trim_db, problems) for folder in folders}
+        events = {folder.name: _sounds_in(folder, trim_db, channel, problems) for folder in folders}
         problems += [
             f"{sound.path} is silent for all of a scene's {mixer.duration} s: set trim_db"
             for sound in chain(*events.values())
             if sound.duration > mixer.duration
             and not sound.part(0, mixer.duration, _ANY_RATE).any()
         ]
-        backgrounds = _sounds_in(Path(root, "backgrounds", split), None, problems)
+        backgrounds = _sounds_in(Path(root, "backgrounds", split), None, channel, problems)
         sounds[split] = Sounds(events, backgrounds)
         files[split] = [
-            AudioFile.checked(sound.path, decode=False)
+            AudioFile.checked(sound.path, False, channel)
             for sound in chain(*events.values(), backgrounds)
         ]
     raise_problems([*problems, *find_shared_recordings(files)])
     return mixer.corpus(classes, sounds)
 
 
-def _sounds_in(folder: Path, trim_db: float | None, problems: list[str]) -> list[FileSound]:
+def _sounds_in(
+    folder: Path, trim_db: float | None, channel: int | None, problems: list[str]
+) -> list[FileSound]:
     paths = audio_files(folder)
     if not paths:
         problems.append(f"{folder} holds no audio file")
     sounds = []
     for path in paths:
         try:
-            sounds.append(_sound(path, trim_db))
+            sounds.append(_sound(path, trim_db, channel))
         except (OSError, ValueError) as error:
             problems.append(str(error))
     return sounds
 
 
-def _sound(path: Path, trim_db: float | None) -> FileSound:
-    samples, rate = load_audio(path, target_rate=None), audio_info(path).sample_rate
+def _sound(path: Path, trim_db: float | None, channel: int | None) -> FileSound:
+    samples, rate = load_audio(path, None, channel=channel), audio_info(path).sample_rate
     if not samples.any():
         raise ValueError(f"{path} is silent, so no SNR can be set with it")
     first, end = (0, len(samples)) if trim_db is None else _loud_part(samples.numpy(), trim_db)
-    return FileSound(path, first / rate, (end - first) / rate)
+    return FileSound(path, first / rate, (end - first) / rate, channel)
 
 
 def _loud_part(samples: np.ndarray, trim_db: float) -> tuple[int, int]:

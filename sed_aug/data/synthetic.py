@@ -11,6 +11,7 @@ from sed_aug import arguments
 from sed_aug.data.corpus import SPLITS, Corpus
 from sed_aug.data.scenes import SceneMixer, Sounds
 from sed_aug.data.synthesis import EVENT_CLASSES, SAMPLE_RATE, Synthesiser, ambience
+from sed_aug.limits import MAX_SOUNDS_PER_CLASS
 
 _FADE_SECONDS = 0.005
 _LEVEL_DB = (-45, -25)  # RMS; the mixer sets each event's level against the background's
@@ -44,7 +45,7 @@ def synthetic_scenes(sounds_per_class: int = 30, **mixing: Any) -> Corpus:
         mixing: the arguments of `SceneMixer`.
     """
     mixer = SceneMixer(**mixing)
-    count = arguments.integer("sounds_per_class", sounds_per_class, low=1)
+    count = arguments.integer("sounds_per_class", sounds_per_class, 1, MAX_SOUNDS_PER_CLASS)
 
     def split_sounds(split: str) -> Sounds:
         rng = np.random.default_rng(

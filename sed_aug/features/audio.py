@@ -2,11 +2,9 @@
 
 import math
 import os
-import shlex
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +12,8 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
-from sed_aug.features.unread_audio import goes_on
+from sed_aug.features.unread_audio import ffmpeg_command, file_version, refuse_partial_read
+from sed_aug.limits import check_resampling, check_sample_rate
 
 AudioPath = str | os.PathLike[str]
 
@@ -30,6 +29,8 @@ _RESAMPLER_REACH = 256  # samples at the lower rate; soxr's filter has died out 
 _MP3_RUN_UP = 1 << 16
 # libsndfile lands on the wrong sample in the last page of a Vorbis file: 255 packets at most.
 _LONGEST_VORBIS_PAGE = 255 * 4096
+_ENERGY_SAMPLES = 1 << 12  # of each block, to estimate its energy
+_CANCELLED = 0.1  # of the energy that the sum of unrelated channels would have
 
 
 class AudioInfo(NamedTuple):
@@ -52,14 +53,10 @@ def audio_info(path: AudioPath) -> AudioInfo:
         return AudioInfo(file.samplerate, samples, file.channels)
 
 
-def decoded_info(path: AudioPath) -> AudioInfo:
+def decoded_info(path: AudioPath, channel: int | None = None) -> AudioInfo:
     """What decoding finds. Every sample is checked, and none is kept."""
     with _open(path) as file:
-        samples = sum(len(block) for block in _mono_blocks(file, file.frames))
-        if samples == file.frames and goes_on(file):
-            if file.format == "MP3" or not samples:
-                raise ValueError(_early_stop(file))
-            _warn_of_early_stop(file)
+        samples = sum(len(block) for block in _mono_blocks(file, file.frames, channel))
         return AudioInfo(file.samplerate, samples, file.channels)
 
 
@@ -79,12 +76,10 @@ def load_audio(
         start: The second at which to begin. What comes before is not read.
     """
     if target_rate is not None:
-        target_rate = arguments.integer("target_rate", target_rate, low=1)
+        target_rate = check_sample_rate("target_rate", target_rate)
     if max_length is not None:
         max_length = arguments.integer("max_length", max_length, low=0)
-    with _open(path) as file:
-        if channel is not None:
-            arguments.integer(f"channel of {path}", channel, 0, file.channels - 1)
+    with _open(path, target_rate) as file:
         rate = file.samplerate
         target_rate = target_rate or rate
         if first := round(arguments.number("start", start, low=0) * rate):
@@ -92,52 +87,51 @@ def load_audio(
                 raise ValueError(f"start is {start} s, but {path} ends at {file.frames / rate} s")
             _move_exactly(file, first)
         needed = file.frames if max_length is None else _needed(max_length, rate, target_rate)
-        samples = _resampled(file, needed, target_rate, channel)[:max_length]
-        if len(samples) != max_length:
-            _warn_of_early_stop(file)
-        return samples
+        return _resampled(file, needed, target_rate, channel)[:max_length]
 
 
-def load_part(path: AudioPath, first: int, length: int, target_rate: int = 16000) -> Tensor:
+def load_part(
+    path: AudioPath, first: int, length: int, target_rate: int = 16000, channel: int | None = None
+) -> Tensor:
     """`load_audio(path, target_rate)[first : first + length]`, without reading the rest."""
     first, length = arguments.integer("first", first, 0), arguments.integer("length", length, 0)
-    target_rate = arguments.integer("target_rate", target_rate, low=1)
-    with _open(path) as file:
+    target_rate = check_sample_rate("target_rate", target_rate)
+    with _open(path, target_rate) as file:
         rate = file.samplerate
         # Reading begins where a sample of each rate falls, early enough for the filter to settle.
         period = target_rate // math.gcd(rate, target_rate)
         run_up = 0 if rate == target_rate else _needed(0, target_rate, rate)
         begin = max(first - run_up, 0) // period * period
         if (position := begin * rate // target_rate) >= file.frames:
-            _warn_of_early_stop(file)
             return torch.empty(0, dtype=torch.float32)
         _move_exactly(file, position)
         end = first + length - begin
-        part = _resampled(file, _needed(end, rate, target_rate), target_rate)[first - begin : end]
-        if len(part) < length:
-            _warn_of_early_stop(file)
-        return part
+        samples = _resampled(file, _needed(end, rate, target_rate), target_rate, channel)
+        return samples[first - begin : end]
 
 
-def stream_audio(path: AudioPath, target_rate: int = 16000) -> Iterator[Tensor]:
-    """`load_audio(path, target_rate)` in consecutive pieces of a few seconds."""
+def stream_audio(
+    path: AudioPath, target_rate: int = 16000, channel: int | None = None
+) -> Iterator[Tensor]:
+    """`load_audio(path, target_rate, channel=channel)` in consecutive pieces of a few seconds."""
     import soxr
 
-    target_rate = arguments.integer("target_rate", target_rate, low=1)
-    with _open(path) as file:
-        blocks = _mono_blocks(file, file.frames)
+    target_rate = check_sample_rate("target_rate", target_rate)
+    with _open(path, target_rate) as file:
+        blocks = _mono_blocks(file, file.frames, channel)
         if file.samplerate == target_rate:
             yield from map(torch.from_numpy, blocks)
-        else:
-            resampler = soxr.ResampleStream(file.samplerate, target_rate, 1)
-            for block in blocks:
-                yield torch.from_numpy(resampler.resample_chunk(block))
-            yield torch.from_numpy(resampler.resample_chunk(np.empty(0, np.float32), last=True))
-        _warn_of_early_stop(file)
+            return
+        resampler = soxr.ResampleStream(file.samplerate, target_rate, 1)
+        for block in blocks:
+            # Split, so that a piece is no longer than a block even after upsampling.
+            for piece in np.array_split(block, math.ceil(target_rate / file.samplerate)):
+                yield torch.from_numpy(resampler.resample_chunk(piece))
+        yield torch.from_numpy(resampler.resample_chunk(np.empty(0, np.float32), last=True))
 
 
 @contextmanager
-def _open(path: AudioPath) -> Iterator[Any]:
+def _open(path: AudioPath, target_rate: int | None = None) -> Iterator[Any]:
     import soundfile
 
     class Stream(soundfile.SoundFile):
@@ -164,31 +158,19 @@ def _open(path: AudioPath) -> Iterator[Any]:
         raise ValueError(f"cannot read {path} as audio: permission denied")
     try:
         with Stream(os.fspath(path)) as file:
+            check_sample_rate(f"the sample rate in the header of {path}", file.samplerate)
+            check_resampling(path, file.samplerate, target_rate or file.samplerate)
+            refuse_partial_read(file.name, file.format, file.frames, file.extra_info)
             yield file
     except soundfile.SoundFileError as error:
+        if os.fspath(path).lower().endswith(".wav"):  # A plain conversion could lose samples too.
+            refuse_partial_read(os.fspath(path), "WAV")
         cause = getattr(error, "error_string", str(error)).rstrip(". ")
         raise ValueError(f"cannot read {path} as audio: {cause}. {_conversion(path)}") from error
 
 
 def _conversion(path: AudioPath, options: str = "") -> str:
-    source = Path(path).absolute()  # which ffmpeg takes for neither an option nor a protocol
-    target = source.with_suffix(".converted.flac" if source.suffix.lower() == ".flac" else ".flac")
-    return (
-        f"To convert it: ffmpeg {options}-i {shlex.quote(str(source))} {shlex.quote(str(target))}"
-    )
-
-
-def _warn_of_early_stop(file: Any) -> None:
-    if goes_on(file):
-        warnings.warn(_early_stop(file), RuntimeWarning, stacklevel=3)
-
-
-def _early_stop(file: Any) -> str:
-    advice = _conversion(file.name, "-ignore_length 1 " if file.format.startswith("WAV") else "")
-    return (
-        f"only the first {file.frames / file.samplerate:.1f} s of {file.name} can be read, because "
-        f"its header has no length, or a wrong one. {advice}"
-    )
+    return f"To convert it: {ffmpeg_command(path, '.flac', options, '')}"
 
 
 def _move_exactly(file: Any, position: int) -> None:
@@ -216,10 +198,42 @@ def _resampled(file: Any, limit: int, target_rate: int, channel: int | None = No
 
 
 def _mono_blocks(file: Any, limit: int, channel: int | None = None) -> Iterator[np.ndarray]:
+    if channel is not None:
+        arguments.integer(f"channel of {file.name}", channel, 0, file.channels - 1)
+    energies = np.zeros(2)
     for block in _blocks(file, limit):
         if not np.isfinite(samples := _mono(block, channel)).all():
             raise ValueError(f"{file.name} holds samples that are NaN or infinite")
+        if channel is None and file.channels > 1:
+            energies += _energies(block)
         yield samples
+    # The whole file decides, since a short part can cancel by chance.
+    if _cancel(energies) and _cancels_as_a_whole(file.name, file_version(file.name)):
+        raise ValueError(
+            f"the channels of {file.name} cancel when they are averaged, as if one had its "
+            "polarity reversed. Choose one with channel=0 (data.channel=0 in training, --channel 0 "
+            "in predict), or replace the file by its first channel: "
+            + ffmpeg_command(file.name, ".flac", "", "-af pan=mono|c0=c0")
+        )
+
+
+@lru_cache(maxsize=1024)
+def _cancels_as_a_whole(path: str, version: object) -> bool:
+    if not os.path.isfile(path):  # A pipe cannot be read again.
+        return True
+    with _open(path) as file:
+        return _cancel(sum(map(_energies, _blocks(file, file.frames)), np.zeros(2)))
+
+
+def _energies(block: np.ndarray) -> np.ndarray:
+    """Of the channels' sum and of the separate channels, without any constant offset."""
+    step = len(block) // _ENERGY_SAMPLES | 1
+    channels = block[::step].T.astype(np.float64, order="C")
+    return len(block) * np.array([channels.sum(0).var(), channels.var(1).sum()])
+
+
+def _cancel(energies: np.ndarray) -> bool:
+    return bool(energies[0] < _CANCELLED * energies[1])
 
 
 def _blocks(file: Any, limit: int) -> Iterator[np.ndarray]:

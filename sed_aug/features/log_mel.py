@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from sed_aug import arguments
+from sed_aug import arguments, limits
 from sed_aug.devices import to_device, without_autocast
 from sed_aug.features import torch_backend
 from sed_aug.features.fft_plan import factorise
@@ -94,13 +94,14 @@ class LogMel(FrontEnd):
         backend: str | None = "auto",
     ) -> None:
         super().__init__()
-        self.sample_rate = arguments.integer("sample_rate", sample_rate, low=1)
-        self.n_fft = arguments.integer("n_fft", n_fft, low=2)
+        self.sample_rate = limits.check_sample_rate("sample_rate", sample_rate)
+        self.n_fft = arguments.integer("n_fft", n_fft, 2, limits.MAX_N_FFT)
         win_length = n_fft if win_length is None else win_length
         self.win_length = arguments.integer("win_length", win_length, 1, n_fft)
-        self.hop_length = arguments.integer("hop_length", hop_length, low=1)
-        self.n_mels = arguments.integer("n_mels", n_mels, low=1)
-        self.padding = arguments.integer("padding", padding, low=0)
+        self.hop_length = arguments.integer("hop_length", hop_length, 1, limits.MAX_HOP)
+        self.n_mels = arguments.integer("n_mels", n_mels, 1, limits.MAX_N_MELS)
+        limits.check_framing(self.n_fft, self.hop_length, self.n_mels)
+        self.padding = arguments.integer("padding", padding, 0, limits.MAX_PADDING)
         self.framing = arguments.choice("framing", framing, ("centred", "kaldi"))
         self.preemphasis = arguments.number("preemphasis", preemphasis, 0, 1)
         self.drop_last_frame = arguments.flag("drop_last_frame", drop_last_frame)

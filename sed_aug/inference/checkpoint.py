@@ -37,6 +37,7 @@ class Trained(NamedTuple):
     clip_seconds: float
     embedding_size: int | None
     scoring: dict[str, Any]
+    channel: int | None
 
 
 def open_checkpoint(path: str | Path, trust: bool = False) -> Trained:
@@ -68,6 +69,7 @@ def _trained(stored: StoredModel, trust: bool) -> Trained:
         stored.clip_seconds,
         settings["model"].get("embedding_size"),
         settings.get("scoring", {}),
+        settings.get("data", {}).get("channel"),
     )
 
 

@@ -37,6 +37,8 @@ class Predictor:
         window_seconds: longer audio is scored in windows that overlap by half. By default the
             longest training clip.
         embeddings: a folder with a .npy file for each clip, for a model that takes them.
+        channel: the channel of files to use, counted from 0. By default the training run's, or
+            else the average of all.
         trust: build any class that the checkpoint names, and not only this package's.
     """
 
@@ -49,11 +51,15 @@ class Predictor:
         median_seconds: float | None = None,
         window_seconds: float | None = None,
         embeddings: str | Path | None = None,
+        channel: int | None = None,
         trust: bool = False,
     ) -> None:
         self.device = _checked_device(device)
         trained = open_checkpoint(checkpoint, trust)
         self.classes = trained.classes
+        self.channel = (
+            trained.channel if channel is None else arguments.integer("channel", channel, 0)
+        )
         self.front_end = trained.front_end.to(self.device).eval()
         self.network = trained.network.to(self.device).eval()
         self.sample_rate = self.front_end.sample_rate
@@ -111,7 +117,7 @@ class Predictor:
         self, audio: Any, sample_rate: int | None = None, clip_id: str | None = None
     ) -> Iterator[ClipScores]:
         """`scores` in consecutive pieces, in memory that does not depend on the audio's length."""
-        source = Source(audio, sample_rate, self.sample_rate)
+        source = Source(audio, sample_rate, self.sample_rate, self.channel)
         clip_id = clip_id or source.name
         if self._embeddings and clip_id is None:
             raise ValueError("a waveform needs a clip_id, by which to find its embeddings")

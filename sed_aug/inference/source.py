@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sed_aug import arguments
+from sed_aug import limits
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.features import stream_audio
 from sed_aug.ops.convert import as_tensor
@@ -19,7 +19,9 @@ _PIECE_SAMPLES = 1 << 18
 class Source:
     """Iterates over pieces at `target_rate`. After the last, `duration` is what was there."""
 
-    def __init__(self, audio: Any, sample_rate: int | None, target_rate: int) -> None:
+    def __init__(
+        self, audio: Any, sample_rate: int | None, target_rate: int, channel: int | None = None
+    ) -> None:
         self._rate = target_rate
         self._pieces: Iterable[Tensor]
         self.name: str | None = None
@@ -27,14 +29,15 @@ class Source:
             if sample_rate is not None:
                 raise ValueError(f"sample_rate is for waveforms, but audio is the file {audio}")
             self.name = Path(audio).name
-            self.duration = AudioFile.checked(Path(audio), decode=False).duration
-            self._pieces = stream_audio(audio, target_rate)
+            self.duration = AudioFile.checked(Path(audio), False, channel).duration
+            self._pieces = stream_audio(audio, target_rate, channel)
         else:
             import soxr
 
             rate = target_rate if sample_rate is None else sample_rate
             samples = _checked_waveform(audio)
-            self.duration = len(samples) / arguments.integer("sample_rate", rate, low=1)
+            self.duration = len(samples) / limits.check_sample_rate("sample_rate", rate)
+            limits.check_resampling("the waveform", rate, target_rate)
             if rate != target_rate:
                 samples = torch.from_numpy(soxr.resample(samples.numpy(), rate, target_rate))
             self._pieces = samples.split(_PIECE_SAMPLES)

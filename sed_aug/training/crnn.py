@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from sed_aug import arguments
+from sed_aug import arguments, limits
 from sed_aug.devices import for_norm_or_pool
 
 _RECURRENT = {"gru": nn.GRU, "lstm": nn.LSTM}
@@ -65,9 +65,9 @@ class CRNN(nn.Module):
                 f"got {len(channels)}, {len(time_pools)} and {len(band_pools)}"
             )
         sizes = {"channels": channels, "time_pools": time_pools, "band_pools": band_pools}
-        for name, values in sizes.items():
+        for name, values in (sizes | {"hidden": [hidden]}).items():
             for value in values:
-                arguments.integer(name, value, low=1)
+                arguments.integer(name, value, 1, limits.MAX_LAYER_SIZE)
         self.time_pool = math.prod(time_pools)
         self.ceil_mode = arguments.flag("ceil_mode", ceil_mode)
         self.attention = arguments.choice("attention", attention, ("time", "classes"))
@@ -101,7 +101,7 @@ class CRNN(nn.Module):
             self.merge = nn.Linear(width + size, width)
         self.recurrent = nn.ModuleList(
             _BothWays(cell, 2 * hidden if layer else width, hidden)
-            for layer in range(arguments.integer("layers", layers, low=1))
+            for layer in range(arguments.integer("layers", layers, 1, limits.MAX_LAYERS))
         )
         self.dropout = nn.Dropout(dropout)
         self.frame_head = nn.Linear(2 * hidden, n_classes)

@@ -9,6 +9,7 @@ from sed_aug import arguments
 from sed_aug.arguments import BACKENDS
 from sed_aug.devices import to_device, widest_float
 from sed_aug.kernels import cuda
+from sed_aug.limits import MAX_BOKEH_TAPS
 from sed_aug.tracing import is_compiling
 from sed_aug.vision import cuda_backend, torch_backend
 from sed_aug.vision.lens import Lens
@@ -41,7 +42,7 @@ def blur_images(
     """
     batch = _image_batch(images)
     maps = None if depth is None else _depth_batch(depth, batch)
-    num_samples = arguments.integer("num_samples", num_samples, 1)
+    num_samples = arguments.integer("num_samples", num_samples, 1, MAX_BOKEH_TAPS)
     lightness_factor = arguments.positive("lightness_factor", lightness_factor)
     wide = batch.dtype == torch.float64 or lightness_factor > LARGEST_FLOAT32_LIGHTNESS
     lens = Lens(

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from sed_aug import arguments
+from sed_aug.limits import MAX_BOKEH_TAPS
 from sed_aug.vision.blur import blur_images
 
 
@@ -31,7 +32,7 @@ class Bokeh(nn.Module):
         backend: str | None = "auto",
     ) -> None:
         super().__init__()
-        self.num_samples = arguments.integer("num_samples", num_samples, 1)
+        self.num_samples = arguments.integer("num_samples", num_samples, 1, MAX_BOKEH_TAPS)
         self.lightness_factor = arguments.positive("lightness_factor", lightness_factor)
         self.depth_factor = arguments.positive("depth_factor", depth_factor)
         self.focal_plane = (

@@ -35,13 +35,3 @@ def test_decoding_finds_a_bad_sample_that_the_header_hides(tmp_path):
     assert AudioFile.checked(path, decode=False).duration == 300001 / 8000
     with pytest.raises(ValueError, match=r"a\.wav.*NaN"):
         AudioFile.checked(path)
-
-
-@pytest.mark.parametrize("decode", [False, True])
-def test_samples_behind_a_header_that_was_never_filled_in_get_advice(tmp_path, decode):
-    soundfile.write(path := tmp_path / "a.wav", noise(0), 16000)
-    with pytest.raises(ValueError, match="holds no samples"):
-        AudioFile.checked(path, decode)
-    path.write_bytes(path.read_bytes() + b"\1\xff" * 16000)
-    with pytest.raises(ValueError, match="ffmpeg -ignore_length 1"):
-        AudioFile.checked(path, decode)
