@@ -15,6 +15,7 @@ from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import Clip, fingerprint
 from sed_aug.data.scenes import Scene
 from sed_aug.features import audio_info, load_audio, stream_audio
+from sed_aug.features.audio import CancellingChannelsError
 
 _EXCERPT_SAMPLES = 1024
 
@@ -55,7 +56,7 @@ def find_shared_recordings(splits: Mapping[str, Iterable[AudioFile]]) -> Iterato
 
 def sample_digest(path: Path) -> str:
     """Of the mono samples at the file's own rate."""
-    return _digest(stream_audio(path, audio_info(path).sample_rate))
+    return _mono_digest(lambda channel: stream_audio(path, audio_info(path).sample_rate, channel))
 
 
 def sample_digests(clips: Iterable[Clip]) -> dict[Path, str]:
@@ -95,7 +96,18 @@ def data_fingerprint(clips: Iterable[Clip], digests: Mapping[Path, str]) -> str:
 
 
 def _excerpt_digest(file: AudioFile) -> str:
-    return _digest([load_audio(file.path, None, _EXCERPT_SAMPLES, start=file.duration / 3)])
+    start = file.duration / 3
+    return _mono_digest(
+        lambda channel: [load_audio(file.path, None, _EXCERPT_SAMPLES, channel, start)]
+    )
+
+
+def _mono_digest(read: Callable[[int | None], Iterable[Tensor]]) -> str:
+    """Of the average, whichever channel a run uses, or of the first channel if they cancel."""
+    try:
+        return _digest(read(None))
+    except CancellingChannelsError:
+        return _digest(read(0))
 
 
 def _digest(blocks: Iterable[Tensor]) -> str:

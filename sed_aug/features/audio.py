@@ -33,6 +33,10 @@ _ENERGY_SAMPLES = 1 << 12  # of each block, to estimate its energy
 _CANCELLED = 0.1  # of the energy that the sum of unrelated channels would have
 
 
+class CancellingChannelsError(ValueError):
+    """The average of a file's channels is nearly silent, although they are not."""
+
+
 class AudioInfo(NamedTuple):
     sample_rate: int
     samples: int
@@ -209,7 +213,7 @@ def _mono_blocks(file: Any, limit: int, channel: int | None = None) -> Iterator[
         yield samples
     # The whole file decides, since a short part can cancel by chance.
     if _cancel(energies) and _cancels_as_a_whole(file.name, file_version(file.name)):
-        raise ValueError(
+        raise CancellingChannelsError(
             f"the channels of {file.name} cancel when they are averaged, as if one had its "
             "polarity reversed. Choose one with channel=0 (data.channel=0 in training, --channel 0 "
             "in predict), or replace the file by its first channel: "
