@@ -49,7 +49,8 @@ class ChainSource(ConfigSource):
 
 class ChainSearchPath(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        search_path.append("sed_aug", f"{ChainSource.scheme()}://")
+        # First, because the other sources raise on a chain that is too long for a file name.
+        search_path.prepend("sed_aug", f"{ChainSource.scheme()}://")
 
 
 def register_chains(arguments: list[str] | None = None) -> None:
