@@ -21,7 +21,7 @@ from sed_aug.training.resuming import KeepEarlierLog
 
 # Advice that does not apply: clips are counted once, and a folder may be used again.
 _NEEDLESS_WARNINGS = "many workers", "DistributedSampler", "exists and is not empty", "LeafSpec"
-_SPELLING_IN_LIGHTNING_1 = {
+_SPELLING_IN_LIGHTNING_1: dict[str, dict[str, Any]] = {
     "precision": {"64-true": 64, "32-true": 32, "16-mixed": 16, "bf16-mixed": "bf16"},
     "strategy": {"auto": None},
 }
@@ -60,7 +60,8 @@ def trainer_for(settings: dict[str, Any], folder: Path, callbacks: list[Callback
         "logger": logger,
         "plugins": [WholeCheckpoints()],
     }
-    options = defaults | _as_lightning_spells(settings) | {"enable_progress_bar": False}
+    options = defaults | _as_lightning_spells(settings)
+    options["enable_progress_bar"] = False  # The bar is a callback of our own.
     trainer = _Trainer(**options, callbacks=callbacks)
     if found := sorted(Path(trainer.default_root_dir).glob(_SLURM_CHECKPOINTS)):
         raise ValueError(
