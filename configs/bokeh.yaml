@@ -6,7 +6,7 @@ lightness_factor: 10
 depth_factor: 2
 focus: [0.0, 1.0]
 strength: [1.0, 4.0]
-radius: null
+radius: null  # in pixels; null is 0.8% of the shorter side, so set it for small images
 backend: auto
 p: 1.0
 per: clip

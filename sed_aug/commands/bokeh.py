@@ -24,6 +24,13 @@ def main(argv: list[str] | None = None) -> None:
     add("--num-samples", type=int, default=32, help="taps in each pass; default: %(default)s")
     add("--lightness-factor", type=float, default=10, help="bloom of lights; default: %(default)s")
     add("--depth-factor", type=float, default=2, help="power of the depths; default: %(default)s")
+    add(
+        "--depth-orientation",
+        choices=("stored", "upright"),
+        help="whether the map lies like the picture before its EXIF rotation, or after it; "
+        "default: whichever fits",
+    )
+    add("--overwrite", action="store_true", help="replace the output file")
     add("--use-cuda", action="store_true", help="run on the GPU")
     add("--backend", choices=BACKENDS, default="auto")
     options = vars(parser.parse_args(argv))

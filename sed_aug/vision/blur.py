@@ -1,6 +1,7 @@
 """The blur of a batch of tensors: checks the input and hands it to a back end."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -78,6 +79,26 @@ def blur_images(
     return out if images.ndim == 4 else out[0]
 
 
+def check_blur_is_visible(
+    shape: Sequence[int], num_samples: int, radius: float | None, strength: float = 1.0
+) -> None:
+    """Raises if no tap could leave its pixel, in an image whose (H, W) is `shape`."""
+    if arguments.integer("num_samples", num_samples, 1, MAX_BOKEH_TAPS) == 1:
+        raise ValueError("num_samples=1 blurs nothing at any radius: use 2 or more")
+    if radius is None:
+        radius = _default_radius(num_samples, shape)
+    if (reach := arguments.number("radius", radius, 0) * strength) <= 0.5:
+        raise ValueError(
+            f"nothing would be blurred in an image of {shape[1]}x{shape[0]} pixels, since the "
+            f"blur reaches only {reach:.2g} pixels: set radius to 1 or more, as in radius=3 "
+            "(--radius 3 on the command line)"
+        )
+
+
+def _default_radius(num_samples: int, shape: Sequence[int]) -> float:
+    return TAP_SPACING * (num_samples // 2) * min(shape)
+
+
 def _blur_with_numba(images: Tensor, depth: Tensor | None, lens: Lens) -> Tensor:
     from sed_aug.vision import numba_backend  # numba is slow to import
 
@@ -135,7 +156,7 @@ def _radii(
     radius: float | Tensor | None, strength: float | Tensor, num_samples: int, images: Tensor
 ) -> Tensor:
     if radius is None:
-        radius = TAP_SPACING * (num_samples // 2) * min(images.shape[2:])
+        radius = _default_radius(num_samples, images.shape[2:])
     radii = _checked("radius", radius, images, 0) * _checked("strength", strength, images, 0)
     if num_samples == 1:
         radii = 0.0

@@ -1,15 +1,23 @@
 """Reading and writing pictures and depth maps. A bad file raises a ValueError that names it."""
 
 import io
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
+from PIL.ExifTags import Base as Tag
+
+from sed_aug.storage import replacing
 
 WHITE_16_BIT = 65535
 DEEP_SUFFIXES = (".png", ".tif", ".tiff")  # formats that hold 16-bit grey
+FORMATS_WITH_PROFILE = ("PNG", "JPEG", "TIFF", "WEBP", "AVIF")
+_NUMPY_SUFFIXES = (".npy", ".npz")
+_NARROWING_DECODERS = ("ppm", "ppm_plain", "jpeg2k", "SGI16")
 
 
 def read_image(path: str | Path) -> np.ndarray:
@@ -23,25 +31,48 @@ def read_image(path: str | Path) -> np.ndarray:
             return np.array(picture)
         if picture.mode.startswith("I"):
             return np.array(picture).astype(np.float32) / WHITE_16_BIT
+        if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
+            srgb = ImageCms.createProfile("sRGB")
+            return np.array(
+                ImageCms.profileToProfile(picture, io.BytesIO(profile), srgb, outputMode="RGB")
+            )
         mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
         return np.array(picture.convert(mode + "A" if picture.has_transparency_data else mode))
+
+
+def read_metadata(path: str | Path) -> tuple[int | None, bytes | None]:
+    """The EXIF orientation, and the ICC profile of the pixels that `read_image` gives."""
+    with _naming("read image", path), Image.open(path) as picture:
+        profile = None if picture.mode in ("CMYK", "LAB") else picture.info.get("icc_profile")
+        return picture.getexif().get(Tag.Orientation), profile
+
+
+def has_orientation(path: str | Path) -> bool:
+    return Path(path).suffix.lower() not in _NUMPY_SUFFIXES and bool(read_metadata(path)[0])
+
+
+def turn_upright(stored: np.ndarray, orientation: int | None) -> np.ndarray:
+    """Does to an (H, W) array what an EXIF orientation does to a picture."""
+    turned = stored.T if orientation in (5, 6, 7, 8) else stored
+    turned = turned[::-1] if orientation in (3, 4, 7, 8) else turned
+    return turned[:, ::-1] if orientation in (2, 3, 6, 7) else turned
 
 
 def read_depth(path: str | Path) -> np.ndarray:
     """An (H, W) map from a grey picture, a .npy file, or a .npz file's only or `depth` array."""
     with _naming("read depth map", path):
-        if Path(path).suffix.lower() in (".npy", ".npz"):
+        if Path(path).suffix.lower() in _NUMPY_SUFFIXES:
             depth = _load_array(path)
         else:
-            depth = _grey_values(_open_upright(path))
+            depth = _read_grey_values(path)
         if depth.ndim == 3 and 1 in (depth.shape[0], depth.shape[2]):
             depth = depth.squeeze(2 if depth.shape[2] == 1 else 0)
         if depth.ndim != 2 or depth.dtype.kind not in "buif":
             raise ValueError(f"it must hold (H, W) numbers, got {depth.dtype} {depth.shape}")
-        return depth
+        return _mark_unknown(depth) if depth.dtype.name == "uint16" else depth
 
 
-def write_image(path: str | Path, image: np.ndarray) -> None:
+def write_image(path: str | Path, image: np.ndarray, profile: bytes | None = None) -> None:
     """Takes what `read_image` gives. Deeper grey becomes 16-bit where the format has that."""
     path = Path(path)
     suffix = path.suffix.lower()
@@ -49,14 +80,16 @@ def write_image(path: str | Path, image: np.ndarray) -> None:
         file_format = Image.registered_extensions().get(suffix)
         if file_format not in Image.SAVE:
             raise ValueError(f"the suffix must name a picture format, such as .png, got {suffix!r}")
+        if profile and file_format not in FORMATS_WITH_PROFILE:
+            raise ValueError(f"{suffix} files cannot hold the picture's colour profile: use .png")
         if image.dtype != np.uint8:
             white, dtype = (WHITE_16_BIT, np.uint16) if suffix in DEEP_SUFFIXES else (255, np.uint8)
             image = np.rint(image.clip(0, 1) * white).astype(dtype)
-        # Encoded first, so that a format which refuses the picture leaves no broken file.
+        # Encoded first, so that a format which refuses the picture leaves no new folder.
         encoded = io.BytesIO()
-        Image.fromarray(image).save(encoded, file_format, quality=95)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(encoded.getvalue())
+        Image.fromarray(image).save(encoded, file_format, quality=95, icc_profile=profile)
+        with replacing(path) as partial:
+            partial.write_bytes(encoded.getvalue())
 
 
 def _open_upright(path: str | Path) -> Image.Image:
@@ -78,13 +111,50 @@ def _load_array(path: str | Path) -> np.ndarray:
         return loaded["depth" if "depth" in loaded.files else loaded.files[0]]
 
 
-def _grey_values(picture: Image.Image) -> np.ndarray:
+def _read_grey_values(path: str | Path) -> np.ndarray:
+    picture = _open_upright(path)
     if picture.mode != "P" and len(picture.getbands()) == 1:
-        return np.array(picture)
+        # Pillow widens some 16-bit files to 32 bits, which only TIFF can really hold.
+        is_widened = picture.mode == "I" and Path(path).suffix.lower() not in (".tif", ".tiff")
+        return np.array(picture, np.uint16 if is_widened else None)
     colours = np.array(picture.convert("RGBA"))[..., :3]
+    if (low_bytes := _read_low_bytes(path)) is not None:
+        colours = colours.astype(np.uint16) << 8 | low_bytes
     if (colours != colours[..., :1]).any():
         raise ValueError(f"it must be grey, got a coloured {picture.mode} picture")
     return colours[..., 0]
+
+
+def _read_low_bytes(path: str | Path) -> np.ndarray | None:
+    """Of 16-bit channels Pillow keeps the high bytes. The opposite byte order gives the others."""
+    with Image.open(path) as picture:
+        tiles: list[Any] = list(picture.tile)
+        is_deep_tiff = 16 in getattr(picture, "tag_v2", {}).get(Tag.BitsPerSample, ())
+        is_planar = is_deep_tiff and picture.getexif().get(Tag.PlanarConfiguration) == 2
+        if is_planar or any(tile[0] in _NARROWING_DECODERS for tile in tiles):
+            raise ValueError("its channels would be cut to 8 bits: save it as a grey PNG")
+        if not (is_deep_tiff or (picture.format == "PNG" and ";16" in tiles[0][3])):
+            return None
+        raw_mode = tiles[0][3][0] if is_deep_tiff else tiles[0][3]
+        is_big_endian = raw_mode[-1] == "B" or (raw_mode[-1] == "N" and sys.byteorder == "big")
+        is_grey = raw_mode == "LA;16B"  # which has no opposite, but fits into four 8-bit channels
+        opposite = "RGBA" if is_grey else raw_mode[:-1] + ("L" if is_big_endian else "B")
+        for number, tile in enumerate(tiles):
+            fields = (*tile[:3], (opposite, *tile[3][1:]) if is_deep_tiff else opposite)
+            picture.tile[number] = getattr(tile, "_make", tuple)(fields)  # named from Pillow 11 on
+        picture.load()
+        return np.array(ImageOps.exif_transpose(picture))[..., [1] if is_grey else [0, 1, 2]]
+
+
+def _mark_unknown(depth: np.ndarray) -> np.ndarray:
+    """Depth cameras write 0 or 65535 where they measured nothing. Both can also be real depths."""
+    others = depth[(depth > 0) & (depth < WHITE_16_BIT)]
+    if not others.size:
+        return depth
+    low, high = int(others.min()), int(others.max())
+    gaps = {0: low, WHITE_16_BIT: WHITE_16_BIT - high}
+    is_unknown = np.isin(depth, [value for value, gap in gaps.items() if gap > high - low])
+    return np.where(is_unknown, np.float32("nan"), depth) if is_unknown.any() else depth
 
 
 @contextmanager

@@ -5,28 +5,85 @@ from typing import Any
 
 import numpy as np
 
+from sed_aug import arguments
+from sed_aug.storage import refuse_to_replace
+from sed_aug.vision import files
+from sed_aug.vision.blur import check_blur_is_visible
 from sed_aug.vision.bokeh import bokeh_blur
-from sed_aug.vision.files import read_depth, read_image, write_image
 from sed_aug.vision.scene import night_scene
 
 
-def blur_file(image: Path | None, depth: Path | None, output: Path, **options: Any) -> None:
+def blur_file(
+    image: Path | None,
+    depth: Path | None,
+    output: Path,
+    *,
+    overwrite: bool = False,
+    depth_orientation: str | None = None,
+    num_samples: int = 32,
+    radius: float | None = None,
+    **options: Any,
+) -> None:
     """Without `depth` the blur is even; without either file the picture is a generated scene.
 
-    `options` are `bokeh_blur`'s. Transparency is kept as it is, since it is not light.
+    `depth_orientation` says whether the map lies like the picture's "stored" pixels or like the
+    "upright" picture. The other options are those of `bokeh_blur`.
     """
     for source in (image, depth):
         if source is not None and _same_file(source, output):
             raise ValueError(f"output {output} would overwrite the input {source}")
-    pixels, depth_map = night_scene() if image is None else (read_image(image), None)
+    if not overwrite:
+        refuse_to_replace([output], "--overwrite")
+    pixels, depth_map = night_scene() if image is None else (files.read_image(image), None)
+    orientation, profile = (None, None) if image is None else files.read_metadata(image)
     if depth is not None:
-        depth_map = read_depth(depth)
-        if depth_map.shape != pixels.shape[:2]:
-            sizes = (f"{array.shape[1]}x{array.shape[0]}" for array in (pixels, depth_map))
-            raise ValueError("{} must be {} like the picture, got {}".format(depth, *sizes))
+        depth_map = _read_aligned_depth(depth, pixels.shape[:2], orientation, depth_orientation)
+    check_blur_is_visible(pixels.shape[:2], num_samples, radius)
     has_alpha = pixels.ndim == 3 and pixels.shape[2] in (2, 4)
-    blurred = bokeh_blur(pixels[..., :-1] if has_alpha else pixels, depth_map, **options)
-    write_image(output, np.dstack([blurred, pixels[..., -1]]) if has_alpha else blurred)
+    blur = _blur_by_alpha if has_alpha else bokeh_blur
+    blurred = blur(pixels, depth_map, num_samples=num_samples, radius=radius, **options)
+    files.write_image(output, blurred, profile)
+
+
+def _read_aligned_depth(
+    path: Path, shape: tuple[int, ...], orientation: int | None, choice: str | None
+) -> np.ndarray:
+    """`shape` is that of the upright picture, and `orientation` its EXIF value."""
+    depth = files.read_depth(path)
+    turned = files.turn_upright(depth, orientation)
+    if choice is None and orientation not in (None, 1) and not files.has_orientation(path):
+        if depth.shape == turned.shape == shape:
+            raise ValueError(
+                f"the picture is rotated or mirrored by its EXIF orientation, and {path} fits it "
+                "both before and after that. Pass --depth-orientation stored if the map was made "
+                "from the pixels as they are stored, or --depth-orientation upright if it was "
+                "made from the picture as a viewer shows it"
+            )
+        choice = "stored" if turned.shape == shape else "upright"
+    aligned = turned if choice == "stored" else depth
+    if aligned.shape != shape:
+        advice = ": pass --depth-orientation stored" if turned.shape == shape else ""
+        raise ValueError(
+            f"{path} must be {shape[1]}x{shape[0]} like the picture, "
+            f"got {aligned.shape[1]}x{aligned.shape[0]}{advice}"
+        )
+    return aligned
+
+
+def _blur_by_alpha(
+    img: np.ndarray, depth: np.ndarray | None, *, lightness_factor: float = 10, **options: Any
+) -> np.ndarray:
+    """Each colour counts as much as it is opaque. The alpha channel stays as it is."""
+    colours, alpha = img[..., :-1], img[..., -1:]
+    options["lightness_factor"] = arguments.positive("lightness_factor", lightness_factor)
+    if alpha.min() == 255:
+        return np.dstack([bokeh_blur(colours, depth, **options), alpha])
+    # The blur averages values raised to `lightness_factor`, which turns this root into alpha.
+    weights = (alpha / np.float32(255)) ** (1 / lightness_factor)
+    blurred = bokeh_blur(np.dstack([colours * weights / 255, weights]), depth, **options)
+    sums, totals = blurred[..., :-1], blurred[..., -1:]
+    means = np.divide(sums, totals, out=np.zeros_like(sums), where=totals > 0)
+    return np.dstack([np.rint(means.clip(0, 1) * 255).astype(np.uint8), alpha])
 
 
 def _same_file(first: Path, second: Path) -> bool:

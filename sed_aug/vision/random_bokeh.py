@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from sed_aug import arguments
 from sed_aug.dice import PER_CHOICES, Chance, Dice, check_chance
-from sed_aug.vision.blur import blur_images
+from sed_aug.vision.blur import blur_images, check_blur_is_visible
 from sed_aug.vision.bokeh import Bokeh
 
 
@@ -27,7 +27,7 @@ class RandomBokeh(nn.Module):
     Args:
         focus: the range of the focal plane, from 0 at a map's lowest value to 1 at its highest.
         strength: the range of the factor on the blur's radius.
-        p: each image's chance of being blurred.
+        p: each image's probability of being blurred.
         per: "clip" draws for each image, "batch" once for all of them.
     """
 
@@ -67,7 +67,7 @@ class RandomBokeh(nn.Module):
 
     def transform(self, images: Tensor, depth: Tensor | None, params: BokehParams) -> Tensor:
         lens = self.lens
-        return blur_images(
+        blurred = blur_images(
             images,
             depth,
             lens.num_samples,
@@ -79,6 +79,11 @@ class RandomBokeh(nn.Module):
             relative_focus=True,
             backend=lens.backend,
         )
+        if self.training:
+            check_blur_is_visible(
+                images.shape[-2:], lens.num_samples, lens.radius, self.strength[1]
+            )
+        return blurred
 
     def forward(
         self,

@@ -50,6 +50,18 @@ def test_draws_repeat_and_eval_is_the_identity():
     assert not aug.state_dict()
 
 
+def test_images_too_small_to_be_blurred_are_an_error_that_names_radius():
+    small, large = IMAGES[..., :15, :15], IMAGES[..., :16, :16]
+    assert torch.equal(Bokeh(radius=0.008 * 15 * 4)(small), small)
+    with pytest.raises(ValueError, match=r"15x15.*radius"):
+        RandomBokeh()(small)
+    with pytest.raises(ValueError, match="radius"):
+        received([BokehCallback(strength=(1, 2))], {"images": IMAGES, "depth": DEPTH})
+    assert not torch.equal(RandomBokeh(strength=(4, 4))(large), large)
+    assert not torch.equal(RandomBokeh(radius=1)(small), small)
+    assert RandomBokeh().eval()(small) is small
+
+
 def test_the_callback_blurs_training_images_only():
     callback = BokehCallback(
         radius=2, focus=(1, 1), strength=(1, 1), keys={"images": 0, "depth": 2}
