@@ -1,8 +1,10 @@
 """Score predictions against labels: PSDS1, PSDS2, event F1 and segment F1, by class too.
 
-Every labelled clip counts. The clips and classes that only one side has are named.
+A constant detector's scores are printed beside them. No duration or pairing of clips is guessed.
 """
 
+import argparse
+import re
 from pathlib import Path
 
 from sed_aug.commands.errors import parser_for, reported
@@ -15,8 +17,20 @@ def main(argv: list[str] | None = None) -> None:
     add("labels", type=Path, help="a label file, or a folder of them")
     add("--durations", type=Path, metavar="TABLE", help="with the columns filename and duration")
     add("--audio", type=Path, metavar="FOLDER", help="the recordings, for their durations")
-    add("--collar", type=float, default=0.2, help="of event F1, in seconds; default: %(default)s")
-    add("--threshold", type=float, help="of F1; default: 0.5 for frame scores, none for events")
+    add("--collar", type=float, help="of event F1, in seconds; default: the run's, or 0.2")
+    add("--threshold", type=float, help="of F1; default: the run's, or 0.5 for frame scores")
+    add("--no-labels", choices=["empty", "skip"], help="for predicted clips without labels")
+    add("--no-predictions", choices=["missed", "skip"], help="for labelled clips without any")
+    add("--format", help="of the label files, which turns detection off")
+    add(
+        "--columns",
+        nargs="+",
+        action="extend",
+        type=_columns,
+        metavar="KEY=COLUMN",
+        help="of the labels' table, by header or by position from 0, as in onset=Start offset=2",
+    )
+    add("--label", metavar="CLASS", help="the class of the labels' rows that have none")
     add("--label-column", metavar="NAME", help="where the labels' table has its classes")
     add("--predicted-column", metavar="NAME", help="where the predictions' table has them")
     add("--names", type=Path, metavar="TABLE", help="new names for the labels' classes")
@@ -25,17 +39,31 @@ def main(argv: list[str] | None = None) -> None:
     add(
         "--json", type=Path, metavar="FILE", help="also write every figure and name to a .json file"
     )
+    add("--overwrite", action="store_true", help="replace the file of --json")
     options = vars(parser.parse_args(argv))
+    overwrite = options.pop("overwrite")
+    if options["columns"]:
+        options["columns"] = {key: at for each in options["columns"] for key, at in each.items()}
     with reported():
         from sed_aug.inference.evaluation import evaluate_files
         from sed_aug.inference.summary import as_json, as_text
-        from sed_aug.storage import replacing
+        from sed_aug.storage import refuse_to_replace, replacing
 
         # So that a slip on the command line cannot replace a label file.
         if (path := options.pop("json")) and path.suffix.lower() != ".json":
             raise ValueError(f"--json must name a .json file, got {path}")
+        if path and not overwrite:
+            refuse_to_replace([path], "--overwrite")
         evaluation = evaluate_files(**options)
         print(as_text(evaluation))
         if path:
             with replacing(path) as partial:
                 partial.write_text(as_json(evaluation))
+
+
+def _columns(text: str) -> dict[str, str | int]:
+    """One KEY=COLUMN, or several joined by commas."""
+    pairs = [each.partition("=") for each in re.split(r",\s*(?=\w+=)", text)]
+    if not all(column for _, _, column in pairs):
+        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=COLUMN, such as onset=Start")
+    return {key: int(column) if column.isdecimal() else column for key, _, column in pairs}

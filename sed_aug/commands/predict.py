@@ -1,7 +1,7 @@
 """Find sound events in audio files of any length, with a trained model.
 
-OUT gets durations.tsv, and events.tsv, audacity/, raven/ and scores/ as asked for. A file that
-cannot be read is reported, the others go on, and the exit status is 1.
+OUT gets a manifest and durations.tsv, and events.tsv, audacity/, raven/ and scores/ as asked for.
+A file that cannot be read is reported, the others go on, and the exit status is 1.
 """
 
 from __future__ import annotations
@@ -40,31 +40,26 @@ def main(argv: list[str] | None = None) -> None:
         recordings, problems = named_recordings(options.inputs)
         if not recordings:
             raise ValueError("\n".join(problems))
-        output = OutputFolder(options.output, [*recordings], formats, options.scores)
-        if not options.overwrite and (existing := output.existing()):
-            raise FileExistsError(
-                f"{existing[0]} exists{f', and {len(existing) - 1} more' * (len(existing) > 1)}: "
-                "choose another folder with -o, or pass --overwrite"
-            )
+        output = OutputFolder(options.output, recordings, formats, options.scores)
         settings = "device", "threshold", "median_seconds", "window_seconds", "embeddings", "trust"
         model = Predictor(
             options.checkpoint,
             channel=options.channel,
             **{key: getattr(options, key) for key in settings},
         )
-        options.output.mkdir(parents=True, exist_ok=True)
-        for problem in problems:
-            print(f"Error: {problem}", file=sys.stderr)
-        with output:
+        with output.claim(options.overwrite):
+            for problem in problems:
+                print(f"Error: {problem}", file=sys.stderr)
             events = _predict(model, recordings, output, options.progress)
+            failed = len(problems) + len(recordings) - len(events)
+            if failed and (not events or output.would_lose_predictions()):
+                raise ValueError(
+                    f"{failed} of the inputs got no predictions, so {options.output} is left as it "
+                    "was: repair them, or leave them out"
+                )
+            output.finish(model)
         print(f"{sum(events)} events in {len(events)} of {len(recordings)} files: {options.output}")
-        if old := output.left_over():
-            print(
-                f"Warning: files of an earlier run remain ({len(old)}), such as {old[0]}. "
-                "evaluate would take them for this run's: remove them first.",
-                file=sys.stderr,
-            )
-        if failed := len(problems) + len(recordings) - len(events):
+        if failed:
             raise ValueError(f"{failed} of the inputs got no predictions")
 
 
@@ -100,7 +95,7 @@ def _predict(
                 place = "" if str(path) in str(error) else f"{path}: "
                 bar.write(f"Error: {place}{error}", file=sys.stderr)
             except KeyboardInterrupt:
-                bar.write("Stopped. The files that were done are kept.", file=sys.stderr)
+                bar.write("Stopped.", file=sys.stderr)
                 break
             done += size
             bar.update(done - bar.n)
@@ -146,7 +141,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--channel", type=int, help="from 0; default: the training run's, or the average of all")
     add("--embeddings", type=Path, metavar="FOLDER", help="for a model that was trained with them")
     add("--device", default="auto", help="such as cpu or cuda:1; default: CUDA if there is any")
-    add("--overwrite", action="store_true", help="replace files in OUT")
+    add("--overwrite", action="store_true", help="replace the prediction in OUT")
     add("--trust", action="store_true", help="let the checkpoint build any class, so run any code")
     add("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     return parser

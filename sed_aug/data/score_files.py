@@ -1,15 +1,15 @@
 """Frame scores on disk, as `sed_scores_eval` keeps them: a table for each clip."""
 
 import csv
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
-from sed_aug.data.annotations.columns import column_name, has
-from sed_aug.data.annotations.text import cells_of
 from sed_aug.data.annotations.values import guarded, unguarded
 from sed_aug.features.folders import visible
 from sed_aug.metrics import ClipScores
@@ -21,8 +21,9 @@ TIME_DIGITS = 6
 
 _TIMES = ["onset", "offset"]
 _SUFFIX = ".tsv"
-_SEPARATORS = "\t;,"
-_SAMPLED_BYTES = 1 << 16
+_HEADER = re.compile(r'^[ "]*onset[ "]*([\t;,])[ "]*offset[ "]*\1.*', re.IGNORECASE | re.MULTILINE)
+_LABEL_COLUMN = re.compile(r"(event[ _-])?labels?|class|species")
+_SAMPLED_CHARACTERS = 1 << 16
 
 
 def score_file_names(recordings: Sequence[str]) -> dict[str, str]:
@@ -62,9 +63,8 @@ def read_scores(paths: Mapping[str, Path]) -> tuple[dict[str, ClipScores], list[
     for clip, path in paths.items():
         try:
             names, each = _read(path)
-        except (csv.Error, ValueError) as error:
-            cause = str(error).partition("; use `usecols`")[0]
-            raise ValueError(f"cannot read {path} as frame scores: {cause}") from error
+        except (csv.Error, ValueError, pd.errors.ParserWarning) as error:
+            raise ValueError(f"cannot read {path} as frame scores: {error}") from error
         if first is None:
             classes, first = names, path
         if odd := set(names) ^ set(classes):
@@ -76,57 +76,80 @@ def read_scores(paths: Mapping[str, Path]) -> tuple[dict[str, ClipScores], list[
 
 
 def _read(path: Path) -> tuple[list[str], ClipScores]:
-    with path.open(encoding="utf-8-sig") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        lines = _filled(file)
-        separator, header = _header(next(lines, ""))
-        classes = [unguarded(name) for name in header[2:]]
-        if not classes or len(set(classes)) < len(classes):
-            raise ValueError("the header must be onset, offset and each class once")
-        if separator != ",":
-            lines = (line.replace(",", ".") for line in lines)
-        rows = np.loadtxt(lines, delimiter=separator, quotechar='"', ndmin=2)
-    if rows.shape[1] != len(header):
+    line, separator, header = _header(_head(path))
+    classes = [unguarded(name) for name in header[2:]]
+    if not classes or len(set(classes)) < len(classes):
+        raise ValueError("the header must be onset, offset and each class once")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # a row longer than the header
+        table = pd.read_csv(
+            path,
+            sep=separator,
+            skiprows=line - 1,
+            index_col=False,
+            encoding="utf-8-sig",
+            skip_blank_lines=False,  # so that the index counts lines
+            skipinitialspace=True,
+            keep_default_na=False,
+            na_values=[""],
+        )
+    table = table.dropna(how="all")
+    lines = table.index + line + 1
+    numbers = table.apply(_numbers).to_numpy(float)
+    rows = numbers[:, : len(header)]
+    if not len(rows) or not np.isnan(numbers[:, len(header) :]).all():
         raise ValueError(f"it must have rows of {len(header)} numbers, as its header says")
+    if np.isnan(rows.min()):
+        row, column = np.argwhere(np.isnan(rows))[0]
+        cell = "" if pd.isna(table.iat[row, column]) else table.iat[row, column]
+        raise ValueError(
+            f"line {lines[row]} has {cell!r} for {header[column]}, which is not a number"
+        )
     if len(gaps := np.flatnonzero(~(abs(rows[1:, 0] - rows[:-1, 1]) <= 10**-TIME_DIGITS))):
-        raise ValueError(f"the frame in line {gaps[0] + 3} does not start where the last one ends")
+        raise ValueError(
+            f"the frame in line {lines[gaps[0] + 1]} does not start where the last one ends"
+        )
     clip = ClipScores(rows[:, 2:].T, np.append(rows[:, 0], rows[-1, 1]))
     return classes, checked_clip("the table", clip, len(classes))
 
 
-def _filled(lines: Iterable[str]) -> Iterator[str]:
-    return (line for line in lines if line.strip(f"{_SEPARATORS} \n"))
+def _numbers(column: pd.Series) -> pd.Series:
+    """With a decimal point or comma; NaN for anything else."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    return pd.to_numeric(column.astype(str).str.replace(",", "."), errors="coerce")
 
 
-def _header(line: str) -> tuple[str, list[str]]:
-    """The separator and the names, or no names if they do not start with the times."""
-    for separator in _SEPARATORS:
-        if [*map(column_name, (names := cells_of(line, separator))[:2])] == _TIMES:
-            return separator, names
-    return _SEPARATORS[0], []
+def _head(path: Path) -> str:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(_SAMPLED_CHARACTERS)
 
 
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_SAMPLED_BYTES)
-
-
-def _first_lines(head: bytes) -> list[str]:
-    return [*_filled(head.decode("utf-8-sig", "replace").splitlines()), "", ""][:2]
+def _header(head: str) -> tuple[int, str, list[str]]:
+    """Its line number, its separator and its names; no names if no line starts with the times."""
+    if not (match := _HEADER.search(head)):
+        return 0, "\t", []
+    [names] = csv.reader(
+        [match[0].rstrip(match[1] + " ")], delimiter=match[1], skipinitialspace=True
+    )
+    return head.count("\n", 0, match.start()) + 1, match[1], [name.strip() for name in names]
 
 
 def _holds_scores(path: Path) -> bool:
-    header, row = _first_lines(_head(path))
-    separator, names = _header(header)
-    try:
-        float(cells_of(row, separator)[2].replace(",", "."))
-    except (IndexError, ValueError):
-        return False
+    line, separator, names = _header(head := _head(path))
     # Under the header that programs write, `Species` is a class. Under a typed one, it is labels.
     as_written = separator == "\t" and names[:2] == _TIMES
-    return bool(names) and not has(
-        {*(names if as_written else map(column_name, names))}, "event_label"
-    )
+    if not names or any(_LABEL_COLUMN.fullmatch(n if as_written else n.lower()) for n in names):
+        return False
+    cells = (row[2] for row in csv.reader(head.split("\n")[line:], delimiter=separator) if row[2:])
+    # A spreadsheet's error, such as #DIV/0!, stands where a number should.
+    first = next((cell.strip() for cell in cells if cell.strip()), "")
+    try:
+        float(first.replace(",", "."))
+    except ValueError:
+        return first.startswith("#")
+    return True
 
 
 def _require_within_limits(paths: Iterable[Path]) -> None:
@@ -135,9 +158,8 @@ def _require_within_limits(paths: Iterable[Path]) -> None:
     for path in paths:
         head = _head(path)
         scale = path.stat().st_size / max(len(head), 1)
-        separator, _ = _header(_first_lines(head)[0])
-        scores += scale * (head.count(separator.encode()) - head.count(b"\n"))
-        frames += scale * head.count(b"\n")
+        scores += scale * (head.count(_header(head)[1]) - head.count("\n"))
+        frames += scale * head.count("\n")
         if scores > MAX_SCORES or frames > MAX_FRAMES:
             raise ValueError(
                 f"these files hold more than {MAX_SCORES:,} scores or {MAX_FRAMES:,} frames, "

@@ -38,6 +38,7 @@ class Trained(NamedTuple):
     embedding_size: int | None
     scoring: dict[str, Any]
     channel: int | None
+    path: Path
 
 
 def open_checkpoint(path: str | Path, trust: bool = False) -> Trained:
@@ -70,6 +71,7 @@ def _trained(stored: StoredModel, trust: bool) -> Trained:
         settings["model"].get("embedding_size"),
         settings.get("scoring", {}),
         settings.get("data", {}).get("channel"),
+        stored.path,
     )
 
 

@@ -1,7 +1,9 @@
-"""Scoring predictions on disk against labels on disk, which need not cover the same clips."""
+"""Scoring predictions on disk against labels on disk."""
 
+import filecmp
+import os
+import shlex
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +17,15 @@ from sed_aug.data.corpus import true_events
 from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.events import Event
 from sed_aug.features.folders import audio_files
-from sed_aug.inference.listings import Listing, read_listing
-from sed_aug.inference.outputs import DURATIONS, PARTS
-from sed_aug.inference.pairing import looked_up, namesakes, paired
-from sed_aug.metrics.corpus import TICKS_PER_SECOND
+from sed_aug.inference.listings import read_listing
+from sed_aug.inference.manifest import Manifest
+from sed_aug.inference.outputs import DURATIONS, SCORES
+from sed_aug.inference.pairing import looked_up, pair_clips
+from sed_aug.inference.predictions import Predictions, open_predictions, require_same_run
 from sed_aug.metrics.roc import SECONDS_PER_HOUR
 
 MAX_HOURS = 10_000
-_SAME_DURATION = 0.5  # seconds; other systems pad or cut a clip to whole frames
+_SAME_DURATION = 0.5  # seconds; other systems cut a clip to whole frames
 
 _Events = Mapping[str, Sequence[Event]]
 
@@ -30,23 +33,24 @@ _Events = Mapping[str, Sequence[Event]]
 class Mismatches(NamedTuple):
     clips_without_predictions: list[str]
     clips_without_labels: list[str]
-    clips_without_duration: list[str]
     classes_only_in_labels: list[str]
     classes_only_in_predictions: list[str]
-    clips_with_namesakes: list[str]
-    clips_of_two_durations: list[str]
-    clips_with_late_events: list[str]
 
 
 class Evaluation(NamedTuple):
     source: Path
+    manifest: Manifest | None
     kind: str  # "frame scores", "detections with confidences" or "detections"
     clips: int
     hours: float
     threshold: float | None  # of F1; None counts every detection
+    collar: float
+    no_labels: str | None
+    no_predictions: str
     events_without_length: int
     mismatches: Mismatches
     report: metrics.Report
+    constant_detector: dict[str, float]
 
 
 def evaluate_files(
@@ -55,59 +59,76 @@ def evaluate_files(
     *,
     durations: str | Path | None = None,
     audio: str | Path | None = None,
-    collar: float = 0.2,
+    collar: float | None = None,
     threshold: float | None = None,
+    no_labels: str | None = None,
+    no_predictions: str | None = None,
     predicted_column: str | None = None,
     **label_options: Any,
 ) -> Evaluation:
-    """Scores every labelled clip; one that has no predictions has missed all its events.
+    """Scores the clips, and raises where that would take a guess.
 
     Args:
         predictions: events or frame scores, or the whole folder that `predict` wrote.
         durations, audio: a table of the clips' seconds, or the folder with their audio.
-        threshold: of F1; by default 0.5 for frame scores, and none for events.
+        collar, threshold: of F1; by default those that `predict` recorded. Without them, 0.2 s,
+            and 0.5 for frame scores or none for events.
+        no_labels: a predicted clip without labels has no event ("empty"), or is left out ("skip").
+        no_predictions: a labelled clip without predictions has "missed" all its events, or is
+            left out ("skip"). "missed" is the default for another tool's list of events.
         predicted_column: where a table of predictions has its classes.
         label_options: the arguments of `read_events` for the labels.
     """
+    for name, value, choices in (
+        ("no_labels", no_labels, ("empty", "skip")),
+        ("no_predictions", no_predictions, ("missed", "skip")),
+    ):
+        if value is not None:
+            arguments.choice(name, value, choices)
+    given = open_predictions(Path(predictions), predicted_column)
+    manifest, listing = given.manifest, given.listing
+    if collar is None:
+        collar = manifest.collar if manifest else 0.2
     arguments.number("collar", collar, low=0)
-    if threshold is not None:
-        arguments.number("threshold", threshold)
-    source = _source(Path(predictions))
+    threshold = _threshold(given, threshold)
     truth, points = _truth(Path(labels), audio, label_options)
-    files = score_files(source)
-    listing = None if files else _predicted(source, predicted_column)
-    predicted: Collection[str] = files if listing is None else listing.events
-    if not (pairs := paired(truth, predicted)):
-        raise ValueError(
-            f"{source} and {labels} have no clip in common: the first has "
-            f"{next(iter(predicted), 'none')}, the second {next(iter(truth), 'none')}"
+    truth, pairs, unpredicted, unlabelled = _clips(given, truth, no_labels, no_predictions)
+
+    audio_folder = Path(audio or (labels if Path(labels).is_dir() else Path(labels).parent))
+    if manifest:
+        _require_same_recordings(manifest, pairs, audio_folder)
+
+    found = {clip: listing.events.get(pairs.get(clip, ""), []) for clip in truth}
+    scores: dict[str, metrics.ClipScores] = {}
+    if given.score_files:
+        by_name, own_classes = read_scores(
+            {name: given.score_files[name] for name in pairs.values()}
         )
-    stated = _stated_seconds(truth, durations, audio)
-    found: _Events = {}
-    if listing is None:
-        scores, own_classes = read_scores({clip: files[pairs[clip]] for clip in pairs})
-        own = {clip: float(each.edges[-1]) for clip, each in scores.items()}
+        require_same_run(given, by_name, own_classes)
+        scores = {clip: by_name.pop(name) for clip, name in pairs.items()}
     else:
-        found = {clip: listing.events[pairs[clip]] if clip in pairs else [] for clip in truth}
-        own_classes = _classes_in(found)
+        own_classes = manifest.classes if manifest else []
+        own_classes = list(dict.fromkeys([*own_classes, *_classes_in(found)]))
         points += listing.points
-        beside = source.parent / DURATIONS
-        own = _seconds_beside(truth, beside, needed=len(stated) < len(truth))
-    seconds, true_classes = own | stated, _classes_in(truth)
-    events = {clip: [*truth[clip], *found.get(clip, ())] for clip in truth}
-    unpaired = [clip for clip in truth if clip not in pairs]
+    true_classes = _classes_in(truth)
+    if not true_classes:
+        raise ValueError(f"{labels} holds no event to score against in these clips")
+    if (manifest or scores) and set(own_classes).isdisjoint(true_classes):
+        raise ValueError(
+            f"the predictions and the labels have no class in common: the first have "
+            f"{_some(own_classes)}, the second {_some(true_classes)}. --names renames the labels"
+        )
     mismatches = Mismatches(
-        unpaired,
-        sorted(set(predicted) - set(pairs.values())),
-        [clip for clip in truth if clip not in seconds],
+        unpredicted,
+        unlabelled,
         sorted(set(true_classes) - set(own_classes)),
         sorted(set(own_classes) - set(true_classes)),
-        namesakes(unpaired, pairs.values()),
-        [clip for clip in own if abs(own[clip] - seconds[clip]) > _SAME_DURATION],
-        [clip for clip in seconds if any(each.onset >= seconds[clip] for each in events[clip])],
     )
-    for clip in mismatches.clips_without_duration:
-        seconds[clip] = max((each.offset for each in events[clip]), default=1 / TICKS_PER_SECOND)
+
+    stated = _stated_seconds(truth, durations, audio)
+    seconds = _predicted_seconds(given, pairs, scores, stated) | stated
+    seconds |= _seconds_beside(given.source, audio_folder, truth, seconds)
+    _require_events_within(seconds, {"labelled": truth, "detected": found})
     if (hours := sum(seconds.values()) / SECONDS_PER_HOUR) > MAX_HOURS:
         raise ValueError(
             f"the clips last {hours:,.0f} hours, and the limit is {MAX_HOURS:,}: are the times "
@@ -115,60 +136,98 @@ def evaluate_files(
         )
 
     classes = own_classes + mismatches.classes_only_in_labels
-    if listing is None:
-        kind, threshold = "frame scores", 0.5 if threshold is None else threshold
+    options: dict[str, Any] = {"durations": seconds, "collar": collar}
+    if scores:
+        kind = "frame scores"
         complete = {clip: _completed(scores.pop(clip, None), len(classes)) for clip in truth}
-        report = metrics.report_scores(
-            complete, truth, classes, durations=seconds, collar=collar, threshold=threshold
-        )
+        options["threshold"] = threshold
+        report = metrics.report_scores(complete, truth, classes, **options)
     else:
-        values = {clip: listing.confidences[pairs[clip]] for clip in pairs}
-        soft = any(value != 1 for each in values.values() for value in each)
-        kind = "detections with confidences" if soft else "detections"
-        options: dict[str, Any] = {"durations": seconds, "collar": collar, "threshold": threshold}
-        report = metrics.report_detections(found, truth, classes, confidences=values, **options)
-    return Evaluation(source, kind, len(truth), hours, threshold, points, mismatches, report)
+        kind = "detections with confidences" if listing.has_confidences else "detections"
+        options["confidences"] = {clip: listing.confidences[pairs[clip]] for clip in pairs}
+        options["threshold"] = threshold if listing.has_confidences else None
+        report = metrics.report_detections(found, truth, classes, **options)
+    constant = metrics.evaluate_constant(truth, true_classes, durations=seconds, collar=collar)
+    return Evaluation(
+        *(given.source, manifest, kind, len(truth), hours, threshold, collar),
+        *(no_labels, no_predictions or "missed", points, mismatches, report, constant),
+    )
 
 
-def _source(path: Path) -> Path:
-    """Of a folder that `predict` wrote, the part that tells the most."""
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file or folder {path}")
-    parts = [path / name for name in PARTS if (path / DURATIONS).is_file()]
-    return next((part for part in parts if part.exists()), path)
-
-
-def _predicted(path: Path, column: str | None) -> Listing:
-    try:
-        return read_listing(path, label_column=column)
-    except ValueError as error:
-        if "label_column" in str(error):
-            raise ValueError(f"{error}\nFor predictions, that is --predicted-column.") from error
-        raise
-
-
-def _seconds_beside(clips: Collection[str], table: Path, needed: bool) -> dict[str, float]:
-    """Those that `predict` wrote. Where they only serve as a check, any file may have the name."""
-    with suppress(*() if needed else (ValueError,)):
-        if table.is_file():
-            return looked_up(clips, read_durations(table))
-    return {}
+def _threshold(given: Predictions, asked: float | None) -> float | None:
+    own = given.manifest.threshold if given.manifest else 0.5 if given.score_files else None
+    if asked is None or asked == own:
+        return own
+    if not (given.score_files or given.listing.has_confidences):
+        raise ValueError(
+            f"--threshold needs frame scores (predict --scores) or a column of confidences, and "
+            f"{given.source} has only events"
+        )
+    return arguments.number("threshold", asked)
 
 
 def _truth(path: Path, audio: str | Path | None, options: dict[str, Any]) -> tuple[_Events, int]:
     try:
         listing = read_listing(path, **options)
     except ValueError:
-        if score_files(_source(path)):
+        if any(each.exists() and score_files(each) for each in (path / SCORES, path)):
             raise ValueError(f"{path} holds frame scores: name the predictions first") from None
         raise
     named = str if audio is None else Recordings(Path(audio)).named
     truth: dict[str, list[Event]] = {}
     for clip, events in listing.events.items():
         truth.setdefault(named(clip), []).extend(true_events(events, listing.confidences[clip]))
-    if not any(truth.values()):
-        raise ValueError(f"{path} holds no event to score against")
     return truth, listing.points
+
+
+def _clips(
+    given: Predictions, truth: _Events, no_labels: str | None, no_predictions: str | None
+) -> tuple[_Events, dict[str, str], list[str], list[str]]:
+    """The clips to score, their names in the predictions, and the clips that each side lacks."""
+    predicted: Collection[str] = given.score_files or given.listing.events
+    recordings = given.manifest.recordings if given.manifest else {}
+    paths = {name: each.path for name, each in recordings.items()}
+    if not (pairs := pair_clips(truth, predicted, paths)):
+        first = next((paths.get(name, name) for name in predicted), "none")
+        raise ValueError(
+            f"{given.source} and the labels have no clip in common: the first has {first}, the "
+            f"second {next(iter(truth), 'none')}. Folders in a name must match too"
+        )
+    unpredicted = [clip for clip in truth if clip not in pairs]
+    unlabelled = sorted(set(predicted) - set(pairs.values()))
+    problems = []
+    if unlabelled and no_labels is None:
+        problems.append(
+            f"some predicted clips have no labels: {_some(unlabelled)}. Pass --no-labels empty if "
+            "they hold no event, or --no-labels skip to leave them out"
+        )
+    # Only a plain list of events has no way to name a clip in which nothing was found.
+    if unpredicted and no_predictions is None and (given.score_files or given.durations):
+        problems.append(
+            f"some labelled clips were not predicted: {_some(unpredicted)}. Pass --no-predictions "
+            "skip to leave them out, or --no-predictions missed to count their events as missed"
+        )
+    if problems:
+        raise ValueError("\n".join(problems))
+    scored = {clip: truth[clip] for clip in truth if clip in pairs or no_predictions != "skip"}
+    for name in unlabelled if no_labels == "empty" else ():
+        clip = paths.get(name, name) if name in truth else name
+        scored[clip], pairs[clip] = [], name
+    return scored, pairs, unpredicted, unlabelled
+
+
+def _require_same_recordings(manifest: Manifest, pairs: Mapping[str, str], folder: Path) -> None:
+    """Recorders at different sites give their files the same names and lengths."""
+    for clip, name in pairs.items():
+        labelled, predicted = folder / clip, manifest.recordings[name].path
+        if not (os.path.isfile(labelled) and os.path.isfile(predicted)):
+            continue
+        if not (labelled.samefile(predicted) or filecmp.cmp(labelled, predicted, shallow=False)):
+            raise ValueError(
+                f"the labels are for {labelled}, but the predictions are for another file, "
+                f"{predicted}. If that is a converted copy, pass --audio "
+                f"{shlex.quote(predicted[: -len(name)])}"
+            )
 
 
 def _stated_seconds(
@@ -184,6 +243,66 @@ def _stated_seconds(
         for clip in paths.keys() - seconds.keys():
             seconds[clip] = AudioFile.checked(paths[clip], decode=False).duration
     return seconds
+
+
+def _predicted_seconds(
+    given: Predictions,
+    pairs: Mapping[str, str],
+    scores: Mapping[str, metrics.ClipScores],
+    stated: Mapping[str, float],
+) -> dict[str, float]:
+    """What the predictions say of the durations, which must fit their scores and `stated`."""
+    seconds = {
+        clip: given.durations[name] for clip, name in pairs.items() if name in given.durations
+    }
+    for clip in seconds.keys() & stated.keys():
+        if abs(seconds[clip] - stated[clip]) > _SAME_DURATION:
+            raise ValueError(
+                f"{clip} lasts {stated[clip]:g} s, but the recording that was predicted lasts "
+                f"{seconds[clip]:g} s: is it another recording of that name?"
+            )
+    for clip, (_, edges) in scores.items():
+        duration = stated.get(clip, seconds.setdefault(clip, float(edges[-1])))
+        # Scores may go on past the end, since other systems pad their clips.
+        if duration - edges[-1] > max(_SAME_DURATION, edges[-1] - edges[-2]):
+            raise ValueError(
+                f"{clip} lasts {duration:g} s, but its frame scores end at {edges[-1]:g} s: is "
+                f"{given.score_files[pairs[clip]]} cut short, or of another recording?"
+            )
+    return seconds
+
+
+def _seconds_beside(
+    source: Path, folder: Path, clips: Collection[str], known: Collection[str]
+) -> dict[str, float]:
+    """Of the other clips: from a table beside the predictions, or the audio in `folder`."""
+    unknown = [clip for clip in clips if clip not in known]
+    table = source.parent / DURATIONS
+    listed = looked_up(clips, read_durations(table)) if unknown and table.is_file() else {}
+    if missing := [c for c in unknown if c not in listed and not (folder / c).is_file()]:
+        raise ValueError(
+            f"the scores depend on every clip's duration, which is unknown for {_some(missing)}: "
+            "pass --audio FOLDER, or --durations TABLE with the columns filename and duration"
+        )
+    return {
+        clip: listed.get(clip) or AudioFile.checked(folder / clip, decode=False).duration
+        for clip in unknown
+    }
+
+
+def _require_events_within(seconds: Mapping[str, float], sides: Mapping[str, _Events]) -> None:
+    for side, events in sides.items():
+        for clip, duration in seconds.items():
+            onset = max((event.onset for event in events[clip]), default=0)
+            if onset > duration + _SAME_DURATION:
+                raise ValueError(
+                    f"{clip} lasts {duration:g} s, but a {side} event starts at {onset:g}: are "
+                    "the times in seconds, and of this recording?"
+                )
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _classes_in(events: _Events) -> list[str]:

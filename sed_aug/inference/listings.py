@@ -11,6 +11,7 @@ class Listing(NamedTuple):
     events: dict[str, list[Event]]
     confidences: dict[str, list[float]]
     points: int  # events with no length, which are left out
+    has_confidences: bool
 
 
 def read_listing(path: Path, **options: Any) -> Listing:
@@ -22,7 +23,7 @@ def read_listing(path: Path, **options: Any) -> Listing:
             f"{path} has weak labels or unlabelled clips, such as {untimed.iloc[0]}, but these "
             "metrics need events with onsets and offsets"
         )
-    if "confidence" not in table.columns:
+    if not (has_confidences := "confidence" in table.columns):
         table["confidence"] = 1.0
     events: dict[str, list[Event]] = {name: [] for name in table.filename.unique()}
     confidences: dict[str, list[float]] = {name: [] for name in events}
@@ -33,4 +34,4 @@ def read_listing(path: Path, **options: Any) -> Listing:
     ):
         events[name].append(Event(onset, offset, label))
         confidences[name].append(value)
-    return Listing(events, confidences, int((table.offset == table.onset).sum()))
+    return Listing(events, confidences, int((table.offset == table.onset).sum()), has_confidences)

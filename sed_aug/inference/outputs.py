@@ -1,10 +1,11 @@
 """The folder that predictions are written to."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+import os
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
 
 import pandas as pd
 
@@ -14,40 +15,59 @@ from sed_aug.data.annotations.rows import COLUMNS
 from sed_aug.data.annotations.values import guarded
 from sed_aug.data.annotations.writing import events_text, tab_separated
 from sed_aug.data.score_files import TIME_DIGITS, score_file_names, written
-from sed_aug.features.folders import visible
+from sed_aug.features import audio_info
+from sed_aug.inference.manifest import (
+    MANIFEST,
+    Manifest,
+    OwnFile,
+    Recording,
+    checksum,
+    read_manifest,
+    write_manifest,
+)
 from sed_aug.inference.predictor import Predictor
 from sed_aug.inference.streams import whole_events
 from sed_aug.metrics import ClipScores
-from sed_aug.storage import replacing
+from sed_aug.storage import refuse_to_replace, sole_writer
 
 EVENTS, DURATIONS, SCORES = "events.tsv", "durations.tsv", "scores"
 PARTS = SCORES, EVENTS, *(each for each in FORMATS if each != "desed")  # the most telling first
 
+_WORK = ".unfinished_prediction"
 
-class OutputFolder(ExitStack):
-    """A recording's own files appear once it is done, and the tables of all when this is closed."""
+
+class OutputFolder:
+    """Collects the files in a hidden folder, until `finish` puts all of them in place."""
 
     def __init__(
-        self, folder: Path, names: Sequence[str], formats: Sequence[str], scores: bool
+        self, folder: Path, recordings: Mapping[str, Path], formats: Sequence[str], scores: bool
     ) -> None:
-        super().__init__()
         if not folder.is_dir() and (folder.exists() or is_label_file(folder)):
             raise NotADirectoryError(f"predictions go into a folder, but {folder} names a file")
-        self.folder, self.names, self.formats = folder, names, set(formats)
-        self._score_names = score_file_names(names) if scores else {}
-        self._tables: dict[str, TextIO] = {}
-        self._done: list[str] = []
+        self.folder, self.recordings = folder, recordings
+        self._tables = [DURATIONS, EVENTS] if "desed" in formats else [DURATIONS]
+        self._label_formats = sorted(set(formats) - {"desed"})
+        self._score_names = score_file_names([*recordings]) if scores else {}
+        self._new = folder / _WORK / "new"
+        self._earlier: Manifest | None = None
+        self._done: dict[str, Recording] = {}
 
-    def existing(self) -> list[Path]:
-        """The files that would be replaced."""
-        return [path for path in self._files(self.names) if path.exists()]
-
-    def left_over(self) -> list[Path]:
-        """Earlier predictions that lie among the new ones, and could be taken for them."""
-        parts = [self.folder / part for part in PARTS]
-        paths = [path for part in parts for path in (part, *visible(part, "**/*"))]
-        new = set(self._files(self._done))
-        return [path for path in paths if path.is_file() and path not in new]
+    @contextmanager
+    def claim(self, overwrite: bool) -> Iterator[None]:
+        """Keeps other commands out, and clears away what was not finished."""
+        with sole_writer(self.folder):
+            paths = [self.folder / name for name in (*self._files(self.recordings), MANIFEST)]
+            if not overwrite:
+                refuse_to_replace(paths, "--overwrite")
+            folders = {folder for path in paths for folder in path.parents}
+            if obstacles := [*filter(Path.is_dir, paths), *filter(Path.is_file, folders)]:
+                raise FileExistsError(f"{obstacles[0]} is in the way: choose another --output")
+            self._earlier = read_manifest(self.folder)
+            shutil.rmtree(self.folder / _WORK, ignore_errors=True)  # of a process that was killed
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.folder / _WORK, ignore_errors=True)
 
     def add(self, name: str, pieces: Iterable[ClipScores], model: Predictor) -> int:
         """Writes everything about one recording, and returns the number of its events."""
@@ -59,43 +79,101 @@ class OutputFolder(ExitStack):
                 duration = round(float(piece.edges[-1]), TIME_DIGITS)
                 yield piece
 
-        with ExitStack() as files:
-            if self._score_names:
-                path = self.folder / SCORES / self._score_names[name]
-                pieces = written(pieces, model.classes, files.enter_context(replacing(path)))
-            events = whole_events(measured(pieces), model.classes, model.threshold)
-            rows = [(name, *event) for event in events] or [(name, math.nan, math.nan, "")]
-            table = pd.DataFrame(rows, columns=COLUMNS).round(TIME_DIGITS)
-            # Inside, so that a name which a table cannot hold leaves none of the files.
-            header, _, text = events_text(table).partition("\n")
-            for format, path in self._label_files(name).items():
-                content = events_text(table, format, high_frequency=model.sample_rate / 2)
-                files.enter_context(replacing(path)).write_bytes(content.encode())
-        if "desed" in self.formats:
-            self._table(EVENTS, header).write(text)
-        length = tab_separated([(guarded(name), str(duration))])
-        self._table(DURATIONS, "filename\tduration").write(length)
-        self._done.append(name)
+        paths = {part: _with_folder(self._new / file) for part, file in self._own(name).items()}
+        if SCORES in paths:
+            pieces = written(pieces, model.classes, paths[SCORES])
+        events = whole_events(measured(pieces), model.classes, model.threshold)
+        rows = [(name, *event) for event in events] or [(name, math.nan, math.nan, "")]
+        table = pd.DataFrame(rows, columns=COLUMNS).round(TIME_DIGITS)
+        # Raven refuses a box that reaches above the recording's highest frequency.
+        top = min(model.sample_rate, audio_info(self.recordings[name]).sample_rate) / 2
+        for format in self._label_formats:
+            paths[format].write_bytes(events_text(table, format, high_frequency=top).encode())
+        lines = events_text(table).partition("\n")[2]
+        _with_folder(self._rows(len(self._done))).write_bytes(lines.encode())
+        self._done[name] = Recording(os.path.abspath(self.recordings[name]), duration)
         return len(events)
 
-    def _files(self, names: Sequence[str]) -> Iterator[Path]:
-        if names:
-            yield from (
-                self.folder / DURATIONS,
-                *[self.folder / EVENTS] * ("desed" in self.formats),
-            )
-        for name in names:
-            if self._score_names:
-                yield self.folder / SCORES / self._score_names[name]
-            yield from self._label_files(name).values()
+    def would_lose_predictions(self) -> bool:
+        """Whether the folder may hold predictions for a recording that has no new ones."""
+        if self._earlier is None:
+            return any((self.folder / name).exists() for name in self._files(self.recordings))
+        return not self._earlier.recordings.keys() <= self._done.keys()
 
-    def _label_files(self, name: str) -> dict[str, Path]:
-        own = self.formats - {"desed"}
-        return {each: self.folder / each / label_file_name(name, each) for each in sorted(own)}
+    def finish(self, model: Predictor) -> None:
+        """Replaces the earlier prediction with the recordings that are done."""
+        lengths = [(guarded(name), str(each.duration)) for name, each in self._done.items()]
+        durations = tab_separated([("filename", "duration"), *lengths])
+        _with_folder(self._new / DURATIONS).write_bytes(durations.encode())
+        with (self._new / EVENTS).open("wb") as file:
+            file.write(tab_separated([COLUMNS]).encode())
+            file.writelines(self._rows(number).read_bytes() for number in range(len(self._done)))
+        files = {
+            file: OwnFile(recording, checksum(self._new / file))
+            for file, recording in self._files(self._done).items()
+        }
+        manifest = Manifest(
+            os.path.abspath(model.checkpoint),
+            checksum(model.checkpoint),
+            model.classes,
+            model.threshold,
+            model.collar,
+            model.median_seconds,
+            model.window_seconds,
+            model.channel,
+            self._done,
+            files,
+        )
+        write_manifest(manifest, self._new)
+        self._exchange([MANIFEST, *files])
 
-    def _table(self, name: str, header: str) -> TextIO:
-        if name not in self._tables:
-            path = self.enter_context(replacing(self.folder / name))
-            self._tables[name] = self.enter_context(path.open("w", encoding="utf-8", newline=""))
-            self._tables[name].write(f"{header}\n")
-        return self._tables[name]
+    def _exchange(self, new: list[str]) -> None:
+        """All old files leave before a new one comes, so that no kill leaves a mixed folder."""
+        stale = self._stale(set(new))
+        old = [*stale, *(name for name in reversed(new) if os.path.lexists(self.folder / name))]
+        moves = [(self.folder / name, self.folder / _WORK / "old" / name) for name in old]
+        moves += [(self._new / name, self.folder / name) for name in new]
+        done = []
+        try:
+            for source, target in moves:
+                done.append((source, target))
+                shutil.move(source, _with_folder(target))
+        except BaseException:
+            for source, target in reversed(done):
+                if not os.path.lexists(source):
+                    shutil.move(target, source)
+                elif target.is_file():  # part of a copy to another disk
+                    target.unlink()
+            raise
+        for name in stale:
+            with suppress(OSError):  # it stops at the first folder that is not empty
+                os.removedirs((self.folder / name).parent)
+
+    def _stale(self, new: set[str]) -> list[str]:
+        """The earlier prediction's other files. One that was edited since is the user's."""
+        return [
+            name
+            for name, own in (self._earlier.files if self._earlier else {}).items()
+            if name not in new and (self.folder / name).is_file()
+            if checksum(self.folder / name) == own.sha256
+        ]
+
+    def _rows(self, number: int) -> Path:
+        """Where a recording's rows of the table of events wait."""
+        return self.folder / _WORK / f"{number}.rows"
+
+    def _files(self, recordings: Iterable[str]) -> dict[str, str | None]:
+        """Each file's path within the folder, and its recording."""
+        own = {file: name for name in recordings for file in self._own(name).values()}
+        return {**dict.fromkeys(self._tables), **own}
+
+    def _own(self, name: str) -> dict[str, str]:
+        files = {each: label_file_name(name, each) for each in self._label_formats}
+        if self._score_names:
+            files[SCORES] = self._score_names[name]
+        return {part: f"{part}/{file}" for part, file in files.items()}
+
+
+def _with_folder(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path

@@ -1,7 +1,7 @@
 """A trained model, applied to audio of any length."""
 
 import math
-import warnings
+import shlex
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, pairwise
 from pathlib import Path
@@ -56,10 +56,10 @@ class Predictor:
     ) -> None:
         self.device = _checked_device(device)
         trained = open_checkpoint(checkpoint, trust)
-        self.classes = trained.classes
         self.channel = (
             trained.channel if channel is None else arguments.integer("channel", channel, 0)
         )
+        self.checkpoint, self.classes = trained.path, trained.classes
         self.front_end = trained.front_end.to(self.device).eval()
         self.network = trained.network.to(self.device).eval()
         self.sample_rate = self.front_end.sample_rate
@@ -69,13 +69,18 @@ class Predictor:
         if threshold is None:
             threshold = trained.scoring.get("threshold", 0.5)
         self.threshold = arguments.number("threshold", threshold, 0, 1)
+        self.collar = trained.scoring.get("collar", 0.2)
         if median_seconds is None:
             median_seconds = trained.scoring.get("median_seconds", 0.45)
-        arguments.number("median_seconds", median_seconds, 0, MAX_MEDIAN_SECONDS)
+        self.median_seconds = arguments.number(
+            "median_seconds", median_seconds, 0, MAX_MEDIAN_SECONDS
+        )
         self._median_frames = median_frames(median_seconds, self.label_seconds)
         if window_seconds is None:
             window_seconds = min(trained.clip_seconds, MAX_WINDOW_SECONDS)
-        arguments.number("window_seconds", window_seconds, high=MAX_WINDOW_SECONDS)
+        self.window_seconds = arguments.number(
+            "window_seconds", window_seconds, high=MAX_WINDOW_SECONDS
+        )
         samples = round(arguments.positive("window_seconds", window_seconds) * self.sample_rate)
         self._label_samples = self._pool * self.front_end.hop_length
         self._window_frames = max(math.ceil(samples / self._label_samples), 1)
@@ -122,7 +127,7 @@ class Predictor:
         if self._embeddings and clip_id is None:
             raise ValueError("a waveform needs a clip_id, by which to find its embeddings")
         if self._embeddings and clip_id and source.name:
-            _warn_of_namesakes(self._embeddings, clip_id, Path(audio))
+            _refuse_namesakes(self._embeddings, clip_id, Path(audio))
         size, hop = self._window_frames, self._hop_frames
         windows = streams.windows(source, size * self._label_samples, hop * self._label_samples)
         scores = streams.cross_faded(
@@ -175,14 +180,16 @@ class Predictor:
             yield ClipScores(piece, edges)
 
 
-def _warn_of_namesakes(embeddings: StoredStream, clip_id: str, audio: Path) -> None:
+def _refuse_namesakes(embeddings: StoredStream, clip_id: str, audio: Path) -> None:
     """Recorders at different sites give their files the same names."""
     parts = audio.absolute().parts
     for count in range(len(Path(clip_id).parts) + 1, len(parts)):
         if (other := embeddings.path("/".join(parts[-count:]))).exists():
-            used = embeddings.path(clip_id)
-            message = f"{used} is taken for the embeddings of {audio}, though {other} fits it too"
-            warnings.warn(f"{message}: for that, name its subfolder", stacklevel=3)
+            folder = shlex.quote(str(audio.absolute().parents[count - 1]))
+            raise ValueError(
+                f"both {embeddings.path(clip_id)} and {other} could be the embeddings of {audio}: "
+                f"predict on the folder {folder}, or name the right subfolder with --embeddings"
+            )
 
 
 def _checked_device(device: str | torch.device) -> torch.device:

@@ -1,30 +1,20 @@
 """An evaluation as text for people, and as JSON for programs."""
 
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from sed_aug.inference.evaluation import Evaluation
 from sed_aug.metrics import Counts
 from sed_aug.metrics.summary import METRIC_TITLES
 
-EVALUATION_VERSION = 1
+EVALUATION_VERSION = 2
 
 _NAMES_SHOWN = 10
 _TREATMENTS = {
-    "clips_without_predictions": "Clips with no predictions, whose events count as missed",
-    "clips_without_labels": "Clips with no labels, which are left out",
-    "clips_without_duration": (
-        "Clips of unknown duration, taken to end with their last event, which can only lower "
-        "PSDS; pass --durations or --audio"
-    ),
-    "classes_only_in_labels": "Classes only in the labels, whose events count as missed",
-    "classes_only_in_predictions": "Classes only in the predictions, left out of the averages",
-    "clips_with_namesakes": (
-        "Clips whose predictions may have gone to a namesake in another folder; predict on the "
-        "folder that holds both"
-    ),
-    "clips_of_two_durations": "Clips that have another duration in the predictions",
-    "clips_with_late_events": "Clips with events past their end, as if not all were in seconds",
+    "skip": "which are left out",
+    "missed": "whose events count as missed",
+    "empty": "which count as having no event",
 }
 _CURVES = {
     "frame scores": "PSDS covers all thresholds",
@@ -36,22 +26,17 @@ _CURVES = {
 def as_text(evaluation: Evaluation) -> str:
     threshold, report = evaluation.threshold, evaluation.report
     counted = "every detection" if threshold is None else f"what is above {threshold:g}"
-    if threshold is not None and threshold < 1 and evaluation.kind == "detections":
-        counted = "every detection: --threshold needs a column named confidence"
     lines = [
-        f"{evaluation.source}: {evaluation.kind}; {evaluation.clips} labelled clips, "
-        f"{evaluation.hours:.3g} hours.",
-        f"{_CURVES[evaluation.kind]}. F1 counts {counted}.",
+        f"{evaluation.source}: {evaluation.kind}; {evaluation.clips} clips, "
+        f"{evaluation.hours:.3g} hours."
     ]
-    for key, names in evaluation.mismatches._asdict().items():
-        if names:
-            more = ", ... (--json lists all)" * (len(names) > _NAMES_SHOWN)
-            shown = ", ".join(names[:_NAMES_SHOWN])
-            lines.append(f"{_TREATMENTS[key]} ({len(names)}): {shown}{more}")
-    if points := evaluation.events_without_length:
-        lines.append(f"Events with no length, which are left out: {points}")
+    if run := evaluation.manifest:
+        lines.append(
+            f"Predicted by {run.checkpoint}, with a median filter of {run.median_seconds:g} s."
+        )
+    lines.append(f"{_CURVES[evaluation.kind]}. F1 counts {counted}.")
 
-    width = max(len("overall"), *map(len, report.classes))
+    width = max(len("constant"), *map(len, report.classes))
 
     def row(name: str, *cells: float | str | None) -> str:
         texts = [f"{c:.3f}" if isinstance(c, float) else "-" if c is None else c for c in cells]
@@ -64,7 +49,30 @@ def as_text(evaluation: Evaluation) -> str:
         totals = [total + count for total, count in zip(totals, counts, strict=True)]
         f1 = [each.f1 if each.support else None for each in (events, segments)]
         lines.append(row(name, psds1, psds2, *f1, *counts))
-    return "\n".join([*lines, "", row("overall", *report.overall.values(), *totals)])
+    lines += [
+        "",
+        row("overall", *report.overall.values(), *totals),
+        row("constant", *evaluation.constant_detector.values()),
+        "",
+        f"Event F1 has a collar of {evaluation.collar:g} s. The constant detector reports every "
+        "class all the time.",
+    ]
+    return "\n".join([*lines, *_remarks(evaluation)])
+
+
+def _remarks(evaluation: Evaluation) -> Iterator[str]:
+    titles = (
+        f"Clips with no predictions, {_TREATMENTS[evaluation.no_predictions]}",
+        f"Clips with no labels, {_TREATMENTS[evaluation.no_labels or 'skip']}",
+        "Classes only in the labels, whose events count as missed",
+        "Classes with no labelled event, which cannot be scored and are not in the overall figures",
+    )
+    for title, names in zip(titles, evaluation.mismatches, strict=True):
+        if names:
+            more = ", ... (--json lists all)" if len(names) > _NAMES_SHOWN else ""
+            yield f"{title} ({len(names)}): {', '.join(names[:_NAMES_SHOWN])}{more}"
+    if points := evaluation.events_without_length:
+        yield f"Events with no length, which are left out: {points}"
 
 
 def as_json(evaluation: Evaluation) -> str:
@@ -72,11 +80,16 @@ def as_json(evaluation: Evaluation) -> str:
         name: {"psds1": psds1, "psds2": psds2, "events": _rates(events), "segments": _rates(cells)}
         for name, (psds1, psds2, events, cells) in evaluation.report.classes.items()
     }
-    facts = "kind", "clips", "hours", "threshold", "events_without_length"
+    facts = "kind", "clips", "hours", "threshold", "collar", "no_labels", "no_predictions"
+    run = evaluation.manifest
     content = {
         "version": EVALUATION_VERSION,
         **evaluation.report.overall,
+        "constant_detector": evaluation.constant_detector,
         **{name: getattr(evaluation, name) for name in facts},
+        "checkpoint": run.checkpoint if run else None,
+        "median_seconds": run.median_seconds if run else None,
+        "events_without_length": evaluation.events_without_length,
         **evaluation.mismatches._asdict(),
         "classes": classes,
     }

@@ -4,13 +4,14 @@ from pathlib import Path
 import pytest
 
 from tests.features.conftest import one_thread, set_threads  # noqa: F401
-from tests.inference.models import V1, record
+from tests.inference.models import MEL, MODEL, V1, record, untrained
 
 # isort: split
 from sed_aug import metrics
 from sed_aug.commands import evaluate, predict
 from sed_aug.data import score_files
 from sed_aug.inference import Predictor
+from sed_aug.inference.manifest import MANIFEST
 
 FIGURES = "psds1", "psds2", "event_f1", "segment_f1"
 HEADER = "filename onset offset event_label"
@@ -28,21 +29,27 @@ def table(name, *lines):
 
 
 def scored(*arguments):
-    evaluate.main([*map(str, arguments), "--json", "result.json"])
+    evaluate.main([*map(str, arguments), "--json", "result.json", "--overwrite"])
     return json.loads(Path("result.json").read_text())
+
+
+def with_durations(*arguments):
+    rows = [f"{name}.wav 10" for name in "abc"]
+    return scored(*arguments, "--durations", table("lengths.tsv", "filename duration", *rows))
+
+
+def predicted(*arguments, checkpoint=V1):
+    predict.main([str(checkpoint), *arguments, "-o", "out", "--no-progress"])
 
 
 def figures(result):
     return [result[name] for name in FIGURES]
 
 
-@pytest.mark.parametrize("with_durations", [True, False])
-def test_the_desed_validation_table_against_itself(real_data, with_durations):
+def test_the_desed_validation_table_against_itself(real_data):
     labels = real_data / "annotations/desed/validation.tsv"
-    options = ["--durations", labels.with_name("validation_durations.tsv")] * with_durations
-    result = scored(labels, labels, *options)
+    result = scored(labels, labels, "--durations", labels.with_name("validation_durations.tsv"))
     assert (figures(result), result["clips"], len(result["classes"])) == ([1] * 4, 1168, 10)
-    assert len(result["clips_without_duration"]) == (0 if with_durations else 1168)
 
 
 def test_every_output_of_predict_scores_as_the_library_does(tmp_path):
@@ -59,12 +66,133 @@ def test_every_output_of_predict_scores_as_the_library_does(tmp_path):
     assert 0 < expected[2] < 1
 
     for part in "out", "out/scores":
-        assert figures(scored(part, labels, "--threshold", 0.2)) == pytest.approx(expected)
+        assert figures(scored(part, labels)) == pytest.approx(expected)
     for part in "events.tsv", "audacity", "raven":
         result = scored(f"out/{part}", labels)
         assert figures(result)[2:] == pytest.approx(expected[2:])
         assert result["hours"] == 1 / 60
     assert scored(labels, labels, "--audio", "in")["hours"] == 1 / 60
+    beside_the_audio = table("in/labels.tsv", HEADER, *rows)
+    assert scored(labels, beside_the_audio)["hours"] == 1 / 60
+
+    Path("out", MANIFEST).unlink()  # as earlier releases wrote it
+    for part in "out", "out/scores":
+        assert figures(scored(part, labels, "--threshold", 0.2)) == pytest.approx(expected)
+
+
+def test_the_runs_threshold_and_collar_are_used_and_shown(tmp_path, capsys):
+    scoring = {"threshold": 0.0, "collar": 0.02, "median_seconds": 0.3}
+    untrained("own.ckpt", settings={"features": MEL, "model": MODEL, "scoring": scoring})
+    predicted(str(record(tmp_path / "a.wav", 2)), "--scores", checkpoint="own.ckpt")
+    labels = table("labels.tsv", HEADER, "a.wav 0.01 2 cat", "a.wav 0.1 2 dog")
+    for part in "out", "out/events.tsv":
+        result = scored(part, labels)
+        assert {key: result[key] for key in (*scoring, "event_f1")} == scoring | {"event_f1": 0.5}
+        assert "Event F1 has a collar of 0.02 s" in capsys.readouterr().out
+    assert scored("out", labels, "--collar", 0.2)["event_f1"] == 1
+    assert scored("out", labels, "--threshold", 1)["event_f1"] == 0
+
+
+@pytest.mark.parametrize("earlier_release", [False, True])
+def test_an_earlier_models_scores_are_never_scored(tmp_path, earlier_release):
+    record(tmp_path / "a.wav", 5)
+    predicted("a.wav", "--scores")
+    if earlier_release:
+        Path("out", MANIFEST).unlink()
+    predicted("a.wav", "--overwrite", "--threshold=0.2", "--median-seconds=0")
+    result = scored("out", "out/events.tsv")
+    assert (result["kind"], result["event_f1"]) == ("detections", 1)
+    if earlier_release:
+        with pytest.raises(SystemExit, match="holds none of the predictions"):
+            scored("out/scores", "out/events.tsv")
+        Path("out", MANIFEST).unlink()
+        with pytest.raises(SystemExit, match="left from another run"):
+            scored("out", "out/events.tsv")
+
+
+def test_exactly_the_manifests_files_are_read(tmp_path):
+    for name in "ab":
+        record(tmp_path / f"in/{name}.wav", 5)
+    predicted("in", "--scores", "-f", "desed,audacity", "--threshold=0.2")
+    table("out/scores/c.tsv", "onset offset dog", "0 1 1")
+    table("out/audacity/c.txt", "0 1 dog")
+    for part in "out", "out/audacity":
+        assert scored(part, "out/events.tsv")["clips"] == 2
+    Path("out/scores/b.tsv").unlink()
+    with pytest.raises(SystemExit, match=r"b\.tsv belongs to these predictions and is missing"):
+        scored("out", "out/events.tsv")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "upgrade"),
+        ({"files": 1}, "cannot read"),
+        ({"files": {"../x": {"recording": None, "sha256": ""}}}, "outside"),
+    ],
+)
+def test_a_manifest_that_cannot_be_read_is_refused(tmp_path, change, message):
+    predicted(str(record(tmp_path / "a.wav", 1)))
+    path = Path("out", MANIFEST)
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(SystemExit, match=message):
+        scored("out", "out/events.tsv")
+
+
+def test_a_namesake_from_another_folder_gets_no_score(tmp_path):
+    for seed, site in enumerate(["north", "south"]):
+        record(tmp_path / f"{site}/a.wav", 2, seed=seed)
+    predicted("south", "--threshold=0")
+    rows = "north/a.wav 1 2 siren", "south/a.wav 0 2 siren"
+    with pytest.raises(SystemExit, match="no clip in common"):
+        scored("out", table("north.tsv", HEADER, rows[0]))
+    with pytest.raises(SystemExit, match=r"not predicted: north/a\.wav"):
+        scored("out", table("both.tsv", HEADER, *rows))
+    assert scored("out", "both.tsv", "--no-predictions", "skip")["event_f1"] == 1
+    table("north/a.txt", "0 2 siren")
+    with pytest.raises(SystemExit, match="predictions are for another file"):
+        scored("out", "north")
+    assert scored("out", "north", "--audio", "south")["event_f1"] == 1
+
+
+def test_a_predicted_clip_without_labels_is_never_left_out_unasked():
+    files = (
+        table("found.tsv", HEADER, "a.wav 0 1 dog", "b.wav 0 1 dog"),
+        table("labels.tsv", HEADER, "a.wav 0 1 dog"),
+    )
+    with pytest.raises(SystemExit, match=r"no labels: b\.wav. Pass --no-labels"):
+        with_durations(*files)
+    assert with_durations(*files, "--no-labels", "empty")["event_f1"] == 2 / 3
+    assert with_durations(*files, "--no-labels", "skip")["event_f1"] == 1
+
+
+def test_a_constant_detector_is_shown(capsys):
+    labels = table("labels.tsv", HEADER, "a.wav 2 4 dog")
+    expected = [0, 1, 0, 2 * 2 / (2 + 10)]
+    assert figures(with_durations(labels, labels)["constant_detector"]) == pytest.approx(expected)
+    assert "constant 0.000 1.000 0.000 0.333" in " ".join(capsys.readouterr().out.split())
+
+
+def test_the_json_file_is_not_replaced_unasked():
+    labels = table("labels.tsv", HEADER, "a.wav 2 4 dog")
+    Path("result.json").write_text("mine")
+    with pytest.raises(SystemExit, match=r"result\.json would be replaced.*--overwrite"):
+        evaluate.main([labels, labels, "--json", "result.json"])
+    assert Path("result.json").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    "columns", [["filename=IN FILE", "onset=AT", "duration=FOR"], ["filename=0,onset=1,duration=2"]]
+)
+def test_the_labels_columns_and_class_can_be_named(columns):
+    Path("labels.csv").write_text("IN FILE,AT,FOR\na.wav,2,3\n")
+    files = table("found.tsv", HEADER, "a.wav 2 5 bat"), "labels.csv"
+    assert figures(with_durations(*files, "--columns", *columns, "--label", "bat")) == [1] * 4
+
+
+def test_the_labels_format_can_be_named():
+    files = table("found.tsv", HEADER, "a.wav 2 5 bat"), table("a.txt", "2 5 bat")
+    assert figures(with_durations(*files, "--format", "audacity")) == [1] * 4
 
 
 @pytest.mark.parametrize("kind", ["events", "scores"])
@@ -76,7 +204,9 @@ def test_what_only_one_side_has_is_named_and_counted(capsys, kind):
         found = "found"
         table("found/a.tsv", "onset offset dog cat", "0 1 0.9 0.9", "1 2 0.1 0.1")
         table("found/c.tsv", "onset offset dog cat", "0 1 0.9 0.9")
-    result = scored(found, labels, "--durations", table("d.tsv", "filename duration", "a.wav 2"))
+    options = ["--durations", table("d.tsv", "filename duration", "a.wav 2", "b.wav 1")]
+    options += ["--no-labels=skip", *(["--no-predictions=missed"] if kind == "scores" else [])]
+    result = scored(found, labels, *options)
     assert result["event_f1"] == (2 / 3 + 0) / 2
     assert [result["classes"][name]["psds1"] for name in ("dog", "owl", "cat")] == [0.5, 0, None]
     assert result["classes"]["cat"]["events"]["false_alarms"] == 1
@@ -84,21 +214,20 @@ def test_what_only_one_side_has_is_named_and_counted(capsys, kind):
     for line in (
         "no predictions, whose events count as missed (1): b.wav",
         "no labels, which are left out (1): c",
-        "--durations or --audio (1): b.wav",
         "only in the labels, whose events count as missed (1): owl",
-        "only in the predictions, left out of the averages (1): cat",
+        "cannot be scored and are not in the overall figures (1): cat",
     ):
         assert line in text
-    assert text.split()[-7:] == ["overall", "0.000", "0.000", "0.333", "0.333", "3", "2"]
+    assert "overall 0.000 0.000 0.333 0.333 3 2" in " ".join(text.split())
 
 
 def test_soft_labels_count_from_one_half_and_points_not_at_all():
     soft = ["a.wav 0 1 dog 0.5", "a.wav 3 4 dog 0.4", "a.wav 6 6 dog 1"]
     labels = table("soft.tsv", f"{HEADER} confidence", *soft)
-    result = scored(table("found.tsv", HEADER, "a.wav 0 1 dog"), labels)
+    result = with_durations(table("found.tsv", HEADER, "a.wav 0 1 dog"), labels)
     assert (figures(result), result["events_without_length"]) == ([1] * 4, 1)
-    assert figures(scored(labels, labels)) == [1, 1, 2 / 3, 2 / 3]
-    assert figures(scored(labels, labels, "--threshold", 0.45)) == [1] * 4
+    assert figures(with_durations(labels, labels)) == [1, 1, 2 / 3, 2 / 3]
+    assert figures(with_durations(labels, labels, "--threshold", 0.45)) == [1] * 4
 
 
 def test_score_files_may_order_their_classes_differently():
@@ -113,7 +242,12 @@ def test_score_files_may_order_their_classes_differently():
     [
         (["onset offset cat", "0 1 0"], "differ in their classes"),
         (["onset offset dog", "0 1 0", "2 3 0"], "line 3 does not start where"),
-        (["onset offset dog", "0 1 nan"], "NaN"),
+        (["onset offset dog", "0 1 nan"], "line 2 has 'nan' for dog"),
+        (["onset offset dog", "0 1 1", "#DIV/0! 2 1"], "line 3 has '#DIV/0!' for onset"),
+        (["onset offset dog", "", "#REF! #REF! #REF!", "1 2 1"], "line 3 has '#REF!'"),
+        (["onset offset dog", "0 1 1#"], "line 2 has '1#'"),
+        (["onset offset dog", "0 1 2 1", "1 2 3 1"], "does not match"),
+        (["onset offset dog", "0 1 1", "1 2 1 1"], "line 3"),
         (["onset offset dog", "0 1 high"], "'high'"),
         (["onset offset dog"], "rows of 3 numbers"),
         ([], "header must be"),
@@ -146,6 +280,11 @@ def test_too_many_scores_are_refused_before_they_are_read(monkeypatch, limit):
         ("b.tsv b.tsv --durations long.tsv", "none of the clips"),
         ("a.tsv a.tsv --audio .", "none of the clips"),
         ("a.tsv a.tsv --durations long.tsv", "limit is 10,000"),
+        ("a.tsv a.tsv", "duration, which is unknown for a.wav: pass --audio"),
+        ("a.tsv a.tsv --threshold 0.3", "needs frame scores"),
+        ("scores a.tsv --durations long.tsv", "frame scores end at 1 s"),
+        ("scores late.tsv", "lasts 1 s, but a labelled event starts at 600"),
+        ("scores owl.tsv", "no class in common"),
         ("a.tsv a.tsv --json a.tsv", "must name a .json file"),
         ("a.tsv a.tsv --collar -1", "collar must be at least 0"),
     ],
@@ -155,6 +294,8 @@ def test_mistakes(arguments, message):
         table(f"{name}.tsv", HEADER, f"{name}.wav 0 1 dog")
     table("scores/a.tsv", "onset offset dog", "0 1 0.5")
     table("none.tsv", HEADER, "a.wav   ")
+    table("late.tsv", HEADER, "a.wav 600 900 dog")
+    table("owl.tsv", HEADER, "a.wav 0 1 owl")
     table("weak.tsv", "filename event_labels", "a.wav dog")
     table("long.tsv", "filename duration", "a.wav 99000000")
     with pytest.raises(SystemExit, match=f"Error: .*{message}"):
@@ -163,12 +304,13 @@ def test_mistakes(arguments, message):
 
 def test_events_with_numbers_for_labels_are_not_taken_for_frame_scores():
     events = table("a.tsv", "onset offset label", "0 1 7", "2 3 8")
-    assert figures(scored(events, events)) == [1] * 4
+    assert figures(with_durations(events, events)) == [1] * 4
 
 
 @pytest.mark.parametrize(
     "content",
     [
+        'Model 3\n\nonset,offset,dog,cat,\n0,1,"0,9","0,1",\n1,"2,5","0,25","0,75",\n',
         "onset,offset,dog,cat\n0,1,0.9,0.1\n1,2.5,0.25,0.75\n",
         "\ufeffOnset;Offset;dog;cat\r\n;;;\r\n0;1;0,9;0,1\r\n1;2,5;0,25;0,75\r\n;;;\r\n",
         '\n"onset"\t"offset"\t"dog"\t"cat"\n"0"\t"1"\t"0.9"\t"0.1"\n1\t2.5\t0.25\t0.75',
@@ -181,24 +323,19 @@ def test_score_files_may_have_been_through_a_spreadsheet(content):
     assert [each.tolist() for each in scores["a"]] == [[[0.9, 0.25], [0.1, 0.75]], [0, 1, 2.5]]
 
 
-def test_scores_may_have_remarks_any_number_and_a_class_called_species():
-    table("found/a.tsv", "onset offset dog Species", "0 1 -Infinity 0", "# remark", "1 2 0.9 0")
+def test_scores_may_have_any_number_and_a_class_called_species():
+    table("found/a.tsv", "onset offset dog Species", "0 1 -Infinity 0", "1 2 0.9 0")
     assert figures(scored("found", table("labels.tsv", HEADER, "a.wav 1 2 dog"))) == [1] * 4
     typed = table("a.tsv", "Onset Offset Species", "0 1 7")
-    assert scored(typed, typed)["kind"] == "detections"
+    assert with_durations(typed, typed)["kind"] == "detections"
 
 
-def test_what_makes_the_scores_doubtful_is_named(capsys):
-    rows = "a.wav 0 1 dog", "site/a.wav 0 1 dog", "b.wav 60 61 dog", "other/c.wav 0 1 dog"
-    labels = table("labels.tsv", HEADER, *rows)
-    found = table("out/events.tsv", f"{HEADER} score", "a.wav 0 1 dog 0.1", "b.wav 0 1 dog 0.9")
-    table("out/durations.tsv", "filename duration", "a.wav 5", "b.wav 3.1")
-    durations = table("d.tsv", "filename duration", "a.wav 6", "b.wav 3")
-    result = scored(found, labels, "--durations", durations, "--threshold", 0.5)
-    assert result["clips_with_namesakes"] == ["site/a.wav"]
-    assert result["clips_of_two_durations"] == ["a.wav"]
-    assert result["clips_with_late_events"] == ["b.wav"]
-    assert "F1 counts every detection: --threshold needs" in capsys.readouterr().out
+def test_a_recording_of_another_duration_is_refused():
+    labels = table("out/events.tsv", HEADER, "a.wav 0 1 dog")
+    table("out/durations.tsv", "filename duration", "a.wav 5")
+    assert scored(labels, labels)["hours"] == 5 / 3600
+    with pytest.raises(SystemExit, match=r"lasts 10 s, but .* lasts 5 s"):
+        with_durations("out", labels)
 
 
 def test_another_tools_raven_table_is_scored_by_the_column_that_is_named():
@@ -207,4 +344,4 @@ def test_another_tools_raven_table_is_scored_by_the_column_that_is_named():
     files = "a.BirdNET.selection.table.txt", table("labels.tsv", HEADER, "a.wav 0 3 woothr")
     with pytest.raises(SystemExit, match="--predicted-column"):
         scored(*files)
-    assert figures(scored(*files, "--predicted-column", "Species Code")) == [1] * 4
+    assert figures(with_durations(*files, "--predicted-column", "Species Code")) == [1] * 4

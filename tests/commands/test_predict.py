@@ -1,16 +1,21 @@
+import hashlib
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.features.conftest import one_thread, set_threads  # noqa: F401
-from tests.inference.models import V1, record, untrained
+from tests.inference.models import MEL, V1, record, untrained
 
 # isort: split
 from sed_aug.commands.predict import main
 from sed_aug.data.annotations import read_durations, read_events
 from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.inference import Predictor
+from sed_aug.inference.manifest import MANIFEST
+from sed_aug.storage import sole_writer
 
 EVERYTHING = "--format", "desed", "audacity,raven", "--scores", "--threshold", "0.2"
 
@@ -30,7 +35,12 @@ def rows(path):
 
 
 def files_in(folder):
-    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+    return set(contents(folder)) - {MANIFEST}
+
+
+def contents(folder):
+    paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def test_every_format_holds_the_same_events_and_no_names_collide(tmp_path, capsys):
@@ -119,23 +129,82 @@ def test_an_interrupt_keeps_what_was_done(tmp_path, monkeypatch):
 def test_nothing_is_replaced_unasked(tmp_path, name):
     (own := tmp_path / "out" / name).parent.mkdir(parents=True)
     own.write_text("mine")
-    with pytest.raises(SystemExit, match=f"{name} exists.*--overwrite"):
+    with pytest.raises(SystemExit, match=f"{name} would be replaced.*--overwrite"):
         predict(record(tmp_path / "a.wav", 1), *EVERYTHING)
     assert (files_in(tmp_path / "out"), own.read_text()) == ({name}, "mine")
     predict("a.wav", *EVERYTHING, "--overwrite")
     assert own.read_text() != "mine"
 
 
-def test_what_remains_of_an_earlier_run_is_pointed_out(tmp_path, capsys):
+def test_the_manifest_names_the_run_its_settings_and_the_files(tmp_path):
+    untrained(tmp_path / "own.ckpt")
+    predict(record(tmp_path / "a.wav", 2), *EVERYTHING, checkpoint="own.ckpt")
+    manifest = json.loads(Path("out", MANIFEST).read_text())
+    assert (manifest["version"], manifest["checkpoint"]) == (1, str(tmp_path / "own.ckpt"))
+    assert (
+        manifest["checkpoint_sha256"] == hashlib.sha256(Path("own.ckpt").read_bytes()).hexdigest()
+    )
+    assert [manifest[key] for key in ("threshold", "median_seconds")] == [0.2, 0.2]
+    assert manifest["recordings"] == {"a.wav": {"path": str(tmp_path / "a.wav"), "duration": 2}}
+    assert set(manifest["files"]) == files_in("out")
+
+
+def test_overwrite_removes_the_stale_files_and_none_of_the_users(tmp_path):
+    for name in "a", "site/b":
+        record(tmp_path / f"in/{name}.wav", 1)
+    predict("in", *EVERYTHING)
+    mine = {"notes.txt", "raven/mine.txt", "audacity/site/b.txt"}  # the last is a corrected one
+    for name in mine:
+        Path("out", name).write_text("mine")
+    predict("in/a.wav", "--overwrite")
+    assert files_in("out") == {"events.tsv", "durations.tsv", *mine}
+    assert not Path("out/scores").exists()
+
+
+def test_overwrite_removes_nothing_that_no_manifest_lists(tmp_path):
+    predict(record(tmp_path / "a.wav", 1), *EVERYTHING)
+    Path("out", MANIFEST).unlink()
+    before = files_in("out")
+    predict("a.wav", "--overwrite")
+    assert files_in("out") == before
+
+
+@pytest.mark.parametrize("fault", ["recording", "interrupt", "writing", *range(9)])
+def test_a_failure_leaves_the_earlier_prediction(tmp_path, monkeypatch, fault):
     for name in "ab":
         record(tmp_path / f"in/{name}.wav", 1)
     predict("in", "--scores")
-    predict("in", "--scores", "--overwrite")
-    assert "Warning" not in capsys.readouterr().err
-    predict("in/a.wav", "--scores", "--overwrite")
-    assert "earlier run remain (1), such as out/scores/b.tsv" in capsys.readouterr().err
-    predict("in", "-f", "raven", "--overwrite")
-    assert "earlier run remain (3)" in capsys.readouterr().err
+    before, moves, move = contents("out"), [], shutil.move
+
+    def fail(*arguments):
+        raise KeyboardInterrupt if fault == "interrupt" else OSError("No space left on device")
+
+    def move_or_fail(*paths):
+        moves.append(paths)
+        return fail() if len(moves) - 1 == fault else move(*paths)
+
+    monkeypatch.setattr(shutil, "move", move_or_fail)
+    if fault == "recording":
+        Path("in/b.wav").write_text("damaged")
+    elif fault in ("interrupt", "writing"):
+        monkeypatch.setattr(Path, "write_bytes", fail)
+    with pytest.raises(SystemExit, match=r"left as it was|No space"):
+        predict("in", "-f", "raven", "--overwrite")
+    assert contents("out") == before
+
+
+def test_two_predictions_cannot_share_a_folder(tmp_path):
+    with sole_writer(Path("out")), pytest.raises(SystemExit, match="another command is writing"):
+        predict(record(tmp_path / "a.wav", 1), "--overwrite")
+    assert contents("out") == {}
+
+
+@pytest.mark.parametrize(("rate", "top"), [(8000, 4000), (44100, 8000)])
+def test_ravens_boxes_end_within_the_recordings_band(tmp_path, rate, top):
+    untrained(tmp_path / "own.ckpt", features=MEL | {"f_max": 4000})
+    audio = record(tmp_path / "a.wav", 1, rate)
+    predict(audio, "-f", "raven", "--threshold=0", checkpoint="own.ckpt")
+    assert set(read_events("out/raven", frequencies=True).high_freq) == {top}
 
 
 @pytest.mark.parametrize("output", ["a.wav", "events.tsv"])
@@ -161,7 +230,11 @@ def test_mistakes_end_before_any_work(tmp_path, arguments, message):
 
 def test_formats_may_come_before_the_paths(tmp_path):
     main(["-f", "raven", "audacity", str(V1), str(record(tmp_path / "a.wav", 1)), "-o", "out"])
-    assert {path.name for path in Path("out").iterdir()} == {"raven", "audacity", "durations.tsv"}
+    assert {name.partition("/")[0] for name in files_in("out")} == {
+        "raven",
+        "audacity",
+        "durations.tsv",
+    }
     record(tmp_path / "raven/a.wav", 1)
     main([str(V1), "--format=desed", "raven", "-o", "more"])
     assert Path("more/events.tsv").exists()

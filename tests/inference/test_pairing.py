@@ -2,7 +2,7 @@ import pytest
 
 pytest.importorskip("pandas")
 
-from sed_aug.inference.pairing import paired
+from sed_aug.inference.pairing import pair_clips, paired
 
 
 @pytest.mark.parametrize(
@@ -20,8 +20,33 @@ from sed_aug.inference.pairing import paired
         ("a.wav", "x/a.wav y/a.wav", ""),
         ("x/a.wav", "y/a.wav", ""),
         ("a.wav a.flac", "a", ""),
+        ("x/a y/x/a", "r/x/a r/y/x/a", "x/a=r/x/a y/x/a=r/y/x/a"),
+        ("a.wav a.flac", "x/a.flac x/a.wav", "a.wav=x/a.wav a.flac=x/a.flac"),
         ("take.1", "take.2", ""),
     ],
 )
 def test_clips_are_paired_only_beyond_doubt(names, others, expected):
     assert paired(names.split(), others.split()) == dict(p.split("=") for p in expected.split())
+
+
+@pytest.mark.parametrize(
+    ("labelled", "predicted"),
+    [
+        ("a site/a", "a"),
+        ("a", "a site/a"),
+        ("x/a y/a b", "a b"),
+        ("a b", "x/a y/a b"),
+        ("a.wav a.flac b", "a b"),
+    ],
+)
+def test_a_name_that_could_mean_two_clips_is_refused(labelled, predicted):
+    with pytest.raises(ValueError, match="several clips have the same name"):
+        pair_clips(labelled.split(), predicted.split(), {})
+
+
+@pytest.mark.parametrize(
+    ("labelled", "expected"),
+    [("x/a y/a", {"y/a": "a"}), ("a y/a", {"y/a": "a"}), ("x/a", {}), ("a x/a", {"a": "a"})],
+)
+def test_the_recordings_path_settles_its_folder(labelled, expected):
+    assert pair_clips(labelled.split(), ["a"], {"a": "/data/y/a"}) == expected

@@ -231,7 +231,7 @@ def test_wrong_waveforms(audio):
 
 
 @pytest.mark.filterwarnings("error")
-def test_the_embeddings_of_a_namesake_are_pointed_out(tmp_path, path):
+def test_the_embeddings_of_a_namesake_are_refused(tmp_path, path):
     untrained(path, model=MODEL | {"embedding_size": 3})
     (tmp_path / "stored/site").mkdir(parents=True)
     for name in "a", "site/a":
@@ -241,5 +241,5 @@ def test_the_embeddings_of_a_namesake_are_pointed_out(tmp_path, path):
         record(tmp_path / "site/a.wav", 1),
     )
     model.scores(audio, clip_id="site/a.wav")
-    with pytest.warns(UserWarning, match=r"site/a\.npy fits it too"):
+    with pytest.raises(ValueError, match=r"site/a\.npy could be the embeddings"):
         model.scores(audio)

@@ -1,0 +1,70 @@
+"""Which run and settings made a folder of predictions, and which files are its own."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+from sed_aug.storage import check_version
+
+MANIFEST = "sed_aug_manifest.json"
+MANIFEST_VERSION = 1
+
+_BLOCK_BYTES = 1 << 20
+
+
+class Recording(NamedTuple):
+    path: str  # absolute, so that namesakes from other folders can be told apart
+    duration: float
+
+
+class OwnFile(NamedTuple):
+    recording: str | None  # None for a table of all recordings
+    sha256: str
+
+
+class Manifest(NamedTuple):
+    checkpoint: str
+    checkpoint_sha256: str
+    classes: list[str]
+    threshold: float
+    collar: float
+    median_seconds: float
+    window_seconds: float
+    channel: int | None
+    recordings: dict[str, Recording]
+    files: dict[str, OwnFile]  # by their path within the folder
+
+
+def write_manifest(manifest: Manifest, folder: Path) -> None:
+    content = {
+        "version": MANIFEST_VERSION,
+        **manifest._asdict(),
+        "recordings": {name: each._asdict() for name, each in manifest.recordings.items()},
+        "files": {name: each._asdict() for name, each in manifest.files.items()},
+    }
+    (folder / MANIFEST).write_text(json.dumps(content, indent=2) + "\n")
+
+
+def read_manifest(folder: Path) -> Manifest | None:
+    """None for a folder of another tool, or of a release that wrote no manifest."""
+    if not (path := folder / MANIFEST).is_file():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        check_version("it", content["version"], MANIFEST_VERSION)
+        for key, kind in {"recordings": Recording, "files": OwnFile}.items():
+            content[key] = {name: kind(**each) for name, each in content[key].items()}
+        if any(Path(name).anchor or ".." in Path(name).parts for name in content["files"]):
+            raise ValueError("it lists a file outside its folder")
+        return Manifest(*(content[key] for key in Manifest._fields))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot read {path} ({error}): predict into another folder") from error
+
+
+def checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            digest.update(block)
+    return digest.hexdigest()

@@ -1,0 +1,135 @@
+"""Predictions on disk: a folder that `predict` wrote, or any tool's events or frame scores."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sed_aug.data.annotations import read_durations
+from sed_aug.data.score_files import score_files
+from sed_aug.inference.listings import Listing, read_listing
+from sed_aug.inference.manifest import MANIFEST, Manifest, read_manifest
+from sed_aug.inference.outputs import DURATIONS, EVENTS, PARTS, SCORES
+from sed_aug.inference.pairing import paired
+from sed_aug.metrics import ClipScores
+
+
+class Predictions(NamedTuple):
+    """Frame scores count where there are any. `listing` then only serves to check them."""
+
+    source: Path
+    score_files: dict[str, Path]
+    listing: Listing
+    durations: dict[str, float]  # as `predict` measured them
+    manifest: Manifest | None = None
+
+
+_NO_EVENTS = Listing({}, {}, 0, has_confidences=False)
+
+
+def open_predictions(path: Path, label_column: str | None = None) -> Predictions:
+    """`path` may be the whole folder that `predict` wrote, or any part of it."""
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file or folder {path}")
+    absolute = Path(os.path.abspath(path))
+    for folder in absolute, *absolute.parents:
+        inside = absolute.relative_to(folder)
+        if (not inside.parts or inside.parts[0] in PARTS) and (manifest := read_manifest(folder)):
+            return _listed_in(manifest, folder, path, inside)
+    parts = [path / name for name in PARTS if (path / name).exists()]
+    if parts and (path / DURATIONS).is_file():
+        return _without_manifest(path, parts, label_column)
+    files = {} if label_column else score_files(path)
+    return Predictions(path, files, _NO_EVENTS if files else _events(path, label_column), {})
+
+
+def require_same_run(
+    predictions: Predictions, scores: Mapping[str, ClipScores], classes: Sequence[str]
+) -> None:
+    """Raises unless some threshold turns `scores` into the events that lie beside them."""
+    if not predictions.listing.events:
+        return
+    rows = {name: row for row, name in enumerate(classes)}
+    lowest_detected, highest_other = np.inf, -np.inf
+    for clip, (values, edges) in scores.items():
+        detected, centres = np.zeros(values.shape, bool), (edges[:-1] + edges[1:]) / 2
+        for onset, offset, label in predictions.listing.events[clip]:
+            if label not in rows:
+                raise _mixed_runs(predictions.source.parent)
+            detected[rows[label], slice(*np.searchsorted(centres, [onset, offset]))] = True
+        lowest_detected = values.min(initial=lowest_detected, where=detected)
+        highest_other = values.max(initial=highest_other, where=~detected)
+    if lowest_detected < highest_other:
+        raise _mixed_runs(predictions.source.parent)
+
+
+def _listed_in(manifest: Manifest, folder: Path, path: Path, inside: Path) -> Predictions:
+    """Reads only the manifest's files, whatever else lies among them."""
+    for part in [inside] if inside.parts else map(Path, PARTS):
+        files = {
+            folder / name: own.recording
+            for name, own in manifest.files.items()
+            if Path(name).is_relative_to(part)
+        }
+        if files and (folder / part).exists():
+            break
+    else:
+        raise ValueError(
+            f"{path} holds none of the predictions that {folder / MANIFEST} lists. To evaluate "
+            "files from another run, move them out of that folder"
+        )
+    if missing := [file for file in files if not file.is_file()]:
+        raise FileNotFoundError(
+            f"{missing[0]} belongs to these predictions and is missing: run predict again"
+        )
+    source = path if inside.parts else path / part
+    durations = {name: each.duration for name, each in manifest.recordings.items()}
+    by_recording = {name: file for file, name in files.items() if name}
+    if part.parts[0] == SCORES:
+        return Predictions(source, by_recording, _NO_EVENTS, durations, manifest)
+    if part.parts[0] == EVENTS:
+        return Predictions(source, {}, read_listing(source, format="desed"), durations, manifest)
+    listing = Listing({}, {}, 0, has_confidences=False)
+    for name, file in by_recording.items():
+        own = read_listing(file, format=part.parts[0])
+        listing.events[name] = [event for each in own.events.values() for event in each]
+        listing.confidences[name] = [1.0] * len(listing.events[name])
+    return Predictions(source, {}, listing, durations, manifest)
+
+
+def _without_manifest(folder: Path, parts: list[Path], label_column: str | None) -> Predictions:
+    """Earlier releases left one run's files among another's, so all parts must agree."""
+    durations = read_durations(folder / DURATIONS)
+    files = score_files(folder / SCORES) if parts[0].name == SCORES else {}
+    listings = [_events(part, label_column) for part in parts[bool(files) :]]
+    pairs = paired(durations, files)
+    if files and not len(pairs) == len(files) == len(durations):
+        raise _mixed_runs(folder)
+    if len(parts) > 1 and any(
+        each.events != listings[0].events or each.events.keys() != durations.keys()
+        for each in listings
+    ):
+        raise _mixed_runs(folder)
+    files = {name: files[stem] for name, stem in pairs.items()}
+    return Predictions(parts[0], files, listings[0] if listings else _NO_EVENTS, durations)
+
+
+def _mixed_runs(folder: Path) -> ValueError:
+    parts = [shlex.quote(str(folder / name)) for name in PARTS if (folder / name).exists()]
+    return ValueError(
+        f"the files in {folder} disagree, so some are left from another run: predict again with "
+        f"--overwrite, or evaluate only the part that you mean ({' or '.join(parts)})"
+    )
+
+
+def _events(path: Path, label_column: str | None) -> Listing:
+    try:
+        return read_listing(path, label_column=label_column)
+    except ValueError as error:
+        if "column" in str(error):
+            hint = "For predictions, --predicted-column names the column of the classes."
+            raise ValueError(f"{error}\n{hint}") from error
+        raise
