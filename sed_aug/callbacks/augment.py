@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from sed_aug.augment.base import Augmentation, check_augmentation
 from sed_aug.augmenter import Augmenter
 from sed_aug.augmenter.axes import TimeMajor
-from sed_aug.augmenter.calls import Call, augment_in_turn
+from sed_aug.augmenter.calls import Call, augment_in_turn, front_end_steps
 from sed_aug.augmenter.containers import Key, Keys, Path
 from sed_aug.augmenter.deferred import DeferredAugmenter, DeferredDraw
 from sed_aug.augmenter.layout import SIGNALS
@@ -116,6 +116,13 @@ class AugmentCallback(BatchCallback):
                 turn.callback.interception.prepare(draw, earlier)
                 batch, earlier = draw.container, [*earlier, draw]
         return batch
+
+    def front_end_scales(self) -> list[Scale | None]:
+        if self.interception is not None or not self.augmenter.layout.audio:
+            return []
+        steps = front_end_steps(self.augmenter.chain())
+        scales = [step.scale or getattr(step.front_end, "scale", None) for step in steps]
+        return [scale if isinstance(scale, Scale) else None for scale in scales]
 
     def change_in_eval(self, batch: Any) -> Any:
         return self.augmenter.extract(batch)

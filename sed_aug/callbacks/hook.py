@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ import torch
 
 from sed_aug.augmenter.calls import Change, Observer
 from sed_aug.callbacks.base import Callback
+from sed_aug.scale import Scale
 from sed_aug.storage import check_version
 
 if TYPE_CHECKING:
@@ -50,6 +51,10 @@ class BatchCallback(Callback, ABC):
 
     def change_in_eval(self, batch: Any) -> Any:
         return batch
+
+    def front_end_scales(self) -> list[Scale | None]:
+        """Of the front ends that it runs on the batch's waveforms."""
+        return []
 
     @property
     def state_key(self) -> str:
@@ -120,13 +125,22 @@ class _Wrapper:
         self.trainer: Any = trainer
         self.to_device = trainer.strategy.batch_to_device
         self.wraps_a_patch = "batch_to_device" in vars(trainer.strategy)
+        scales = [scale for each in self.callbacks for scale in each.front_end_scales()]
+        self.round = _postponed_rounding(trainer.strategy.precision_plugin, scales)
 
     def __call__(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
-        trainer = self.trainer
-        on_host, batch = batch, self.to_device(batch, *args, **kwargs)
-        if batch is None:
+        on_device = self.to_device(batch, *args, **kwargs)
+        if on_device is None:
             return None
-        callbacks = [each for each in trainer.callbacks if isinstance(each, BatchCallback)]
+        changed = self._changed(on_device, batch)
+        return changed if self.round is None else self.round(changed)
+
+    @property
+    def callbacks(self) -> list[BatchCallback]:
+        return [each for each in self.trainer.callbacks if isinstance(each, BatchCallback)]
+
+    def _changed(self, batch: Any, on_host: Any) -> Any:
+        trainer, callbacks = self.trainer, self.callbacks
         if not trainer.training:
             for each in callbacks:
                 batch = each.change_in_eval(batch) if each.acts_in_eval else batch
@@ -156,6 +170,27 @@ class _Wrapper:
         )
 
 
+def _postponed_rounding(plugin: Any, scales: list[Scale | None]) -> Callable[[Any], Any] | None:
+    """Under a true half precision, stops the plugin from rounding the batch, and returns how to.
+
+    Rounded samples would bury the quiet bands of a front end in noise.
+    """
+    rounding = getattr(plugin, "convert_input", None)
+    if rounding is None or not scales:
+        return None
+    dtype = rounding(torch.zeros((), dtype=torch.float32)).dtype
+    if dtype not in (torch.float16, torch.bfloat16):
+        return None
+    if dtype == torch.float16 and scales[-1] is not None and scales[-1].is_linear:
+        raise ValueError(
+            f"the precision {plugin.precision} rounds features to float16, whose range is too "
+            f"small for the scale {scales[-1]}: use logarithmic features, bf16-true or a mixed "
+            "precision"
+        )
+    plugin.convert_input = lambda batch: batch
+    return rounding
+
+
 def _wrap(trainer: Trainer) -> None:
     if not isinstance(trainer.strategy.batch_to_device, _Wrapper):
         vars(trainer.strategy)["batch_to_device"] = _Wrapper(trainer)
@@ -165,5 +200,7 @@ def _unwrap(trainer: Trainer) -> None:
     wrapper = trainer.strategy.batch_to_device
     if isinstance(wrapper, _Wrapper):
         del vars(trainer.strategy)["batch_to_device"]
+        if wrapper.round is not None:
+            del vars(trainer.strategy.precision_plugin)["convert_input"]
         if wrapper.wraps_a_patch:
             vars(trainer.strategy)["batch_to_device"] = wrapper.to_device

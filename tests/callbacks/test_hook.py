@@ -136,6 +136,22 @@ def test_precision(precision, dtype):
     assert_shifted_together(features, strong)
 
 
+@pytest.mark.skipif(IS_VERSION_1, reason="needs the true half precisions of Lightning 2.1")
+def test_under_a_true_half_precision_the_front_end_gets_exact_samples():
+    def callback(**options):
+        front_end = sed_aug.LogMel(**options)
+        return FilterAugmentCallback((0, 0), frontend=front_end, frontend_in_eval=True)
+
+    tone = torch.sin(torch.arange(8000) * 0.3).repeat(2, 1)
+    module, fitter = Recorder(), trainer([callback()], precision="bf16-true")
+    fitter.fit(module, loader(tone), loader(tone))
+    for features in module.seen["train"] + module.seen["val"]:
+        torch.testing.assert_close(features, sed_aug.LogMel()(tone)[0].bfloat16())
+    assert "convert_input" not in vars(fitter.strategy.precision_plugin)
+    with pytest.raises(ValueError, match="16-true rounds features to float16"):
+        received([callback(compression=None)], tone, precision="16-true")
+
+
 @pytest.mark.gpu
 def test_the_step_gets_its_batch_on_the_gpu():
     callback = FrameShiftCallback(0.3, keys={"features": 0, "strong": 1})
