@@ -130,6 +130,8 @@ def _events(path: Path, label_column: str | None) -> Listing:
         return read_listing(path, label_column=label_column)
     except ValueError as error:
         if "column" in str(error):
-            hint = "For predictions, --predicted-column names the column of the classes."
-            raise ValueError(f"{error}\n{hint}") from error
+            raise ValueError(
+                f"{error}\nFor predicted events, --predicted-column names the column of classes. "
+                "Frame scores need a header that starts with onset and offset, and then numbers."
+            ) from error
         raise
