@@ -1,5 +1,7 @@
 """The labelled span of time that data sources produce and metrics score."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -10,6 +12,21 @@ class Event(NamedTuple):
     onset: float
     offset: float
     label: str
+
+
+def label_key(label: str) -> str:
+    """Equal for labels that differ only in their Unicode form, width or a final full stop."""
+    return re.sub(r"(?<=[^.\s])[.\u3002]$", "", unicodedata.normalize("NFKC", label))
+
+
+def common_spellings(labels: Iterable[str], classes: Iterable[str] = ()) -> dict[str, str]:
+    """The labels to respell, so that each class has one: as in `classes`, or else the plainest."""
+    listed = dict.fromkeys(classes)
+    others = sorted(set(labels) - {*listed}, key=lambda x: (x != label_key(x), len(x), x))
+    chosen: dict[str, str] = {}
+    for label in *listed, *others:
+        chosen.setdefault(label_key(label), label)
+    return {label: name for label in others if (name := chosen[label_key(label)]) != label}
 
 
 def merge_overlaps(events: Iterable[Event]) -> list[Event]:

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from sed_aug.data.annotations import (
+    detect_format,
     label_file_name,
     read_durations,
     read_events,
@@ -26,6 +27,7 @@ __all__ = [
     "Corpus",
     "SEDDataModule",
     "SceneMixer",
+    "detect_format",
     "folder_recordings",
     "folder_scenes",
     "label_file_name",

@@ -1,11 +1,11 @@
 """The list of classes, given or found in the labels."""
 
 import difflib
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 from sed_aug.data.annotations.rows import Row
 from sed_aug.data.findings import Findings
+from sed_aug.events import common_spellings, label_key
 
 
 def checked_classes(classes: Sequence[str]) -> list[str]:
@@ -15,22 +15,27 @@ def checked_classes(classes: Sequence[str]) -> list[str]:
     return names
 
 
+def unify_spellings(tables: Sequence[list[Row]], classes: Iterable[str]) -> None:
+    """Gives each label one spelling in all of a corpus's tables."""
+    if names := common_spellings({row.event_label for rows in tables for row in rows}, classes):
+        for rows in tables:
+            for at, row in enumerate(rows):
+                if row.event_label in names:
+                    rows[at] = row._replace(event_label=names[row.event_label])
+
+
 def classes_in(rows: Iterable[Row], findings: Findings) -> list[str]:
     labels: set[str] = set()
     spellings: dict[str, str] = {}
-    looks: dict[str, str] = {}
     for row in rows:
         if (label := row.event_label) and label not in labels:
             labels.add(label)
-            if (other := spellings.setdefault(label.casefold(), label)) != label:
+            if (other := spellings.setdefault(label_key(label).casefold(), label)) != label:
                 findings.error(
                     "labels that differ only in case",
                     f"{row.place}: {label!r} and {other!r} differ only in case. "
                     "Use one spelling, or list both in classes=",
                 )
-            if (other := looks.setdefault(unicodedata.normalize("NFKC", label), label)) != label:
-                message = f"{row.place}: {label!a} and {other!a} look alike, but are two classes"
-                findings.warn("labels in two encodings", message)
     return sorted(labels)
 
 

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sed_aug.data.annotations.naming import Recordings
 from sed_aug.data.annotations.reading import UNREADABLE, LabelReader
 from sed_aug.data.annotations.rows import Row
 from sed_aug.features.folders import audio_files
 
-Entry = str | Path | Mapping[str, str | Path | None]
+Entry = str | Path | Mapping[str, Any]
 NO_LABELS = ("error", "unlabelled", "empty", "skip")
+_OWN_OPTIONS = {"format", "columns", "label"}
 
 
 class Listing(NamedTuple):
@@ -31,6 +34,9 @@ def listing(
     """
     labels, audio = _paths(entry, root)
     source = _source(entry)
+    if isinstance(entry, Mapping):
+        reader = copy(reader)
+        reader.options = replace(reader.options, **{k: entry[k] for k in _OWN_OPTIONS & {*entry}})
     if audio is None and labels is not None and labels.is_dir() and audio_files(labels):
         labels, audio = labels if reader.label_files(labels) else None, labels
     owned = audio is not None  # the split's folder may hold the recordings of other splits too
@@ -57,9 +63,14 @@ def _paths(entry: Entry, root: Path) -> tuple[Path | None, Path | None]:
     given = entry if isinstance(entry, Mapping) else {"labels": entry}
     values = given.get("labels"), given.get("audio")
     named = all(isinstance(value, str | Path | int | None) for value in values)
-    if not named or set(given) - {"name", "labels", "audio"} or values == (None, None):
+    if (
+        not named
+        or set(given) - {"name", "labels", "audio", *_OWN_OPTIONS}
+        or values == (None, None)
+    ):
         raise ValueError(
-            f"an entry is a path or {{labels: PATH, audio: FOLDER, name: NAME}}, got {entry!r}"
+            f"an entry is a path or {{labels: PATH, audio: FOLDER, name: NAME}}, perhaps "
+            f"with format, columns or label, got {entry!r}"
         )
     labels, audio = (None if value is None else root / str(value) for value in values)
     return labels, audio

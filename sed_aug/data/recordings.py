@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import cast
 
 from sed_aug import arguments
-from sed_aug.data.annotations.lookups import Names
-from sed_aug.data.annotations.reading import Columns, LabelReader
+from sed_aug.data.annotations.formats import Columns, Options
+from sed_aug.data.annotations.readers import Names
+from sed_aug.data.annotations.reading import LabelReader
 from sed_aug.data.annotations.rows import in_bulk
 from sed_aug.data.audio_file import AudioFile
-from sed_aug.data.classes import checked_classes, classes_in
+from sed_aug.data.classes import checked_classes, classes_in, unify_spellings
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.data.entries import NO_LABELS, Entry, Listing, listing
 from sed_aug.data.findings import Findings, gathered
@@ -49,7 +50,8 @@ def labelled_recordings(
         train, val, test: a table, a folder of recordings with a label file beside each,
             `{"labels": ..., "audio": ...}` (without labels for unlabelled audio), or a list of
             these; None leaves the split out. Only `train` may be weak or unlabelled. A further
-            key `"name"` makes an entry a source that quotas can count on its own.
+            key `"name"` makes an entry a source that quotas can count on its own, and
+            `"format"`, `"columns"` and `"label"` apply to that entry alone.
         audio: the folder that a table's filenames are relative to, or one for each split.
         classes: in label order. By default those of the first split, sorted.
         decode: check every sample of every file now, and not only its header.
@@ -72,7 +74,8 @@ def labelled_recordings(
             raise FileNotFoundError(f"there is no label file or folder {root / entry}")
     with gathered(findings) as findings, in_bulk():
         names = root / names if isinstance(names, str | Path) else names
-        reader = LabelReader(findings, label_column, names, ignore, pattern, format, columns, label)
+        options = Options(format, columns or {}, label, label_column)
+        reader = LabelReader(findings, options, names, ignore, pattern)
         listings = {}
         for split, each in entries.items():
             usual = root / str(folders[split]) if split in folders else None
@@ -127,7 +130,8 @@ def folder_recordings(
     folder, labels = (root, ".") if root.is_dir() else (root.parent, root.name)
     with gathered(findings) as findings, in_bulk():
         names = folder / names if isinstance(names, str | Path) else names
-        reader = LabelReader(findings, label_column, names, ignore, pattern, format, columns, label)
+        options = Options(format, columns or {}, label, label_column)
+        reader = LabelReader(findings, options, names, ignore, pattern)
         entry = {"labels": labels, "audio": "." if audio is None else audio}
         found = listing(entry, folder, None, reader, no_labels)
         if audio is None and root.is_file() and (folder / "audio").is_dir():
@@ -176,8 +180,10 @@ def _indexer(
 ) -> Indexer:
     if channel is not None:
         arguments.integer("channel", channel, low=0)
+    listed = () if classes is None else checked_classes(classes)
+    unify_spellings([each.rows for each in chain(*splits)], listed)
     if classes is not None:
-        return Indexer(checked_classes(classes), decode, missing == "skip", findings, channel)
+        return Indexer(listed, decode, missing == "skip", findings, channel)
     for listings in splits:  # later ones only stand in, so that their labels are not all unknown
         if found := classes_in(chain(*(each.rows for each in listings)), findings):
             break

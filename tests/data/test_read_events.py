@@ -1,12 +1,14 @@
+import ast
 import csv
 import json
+import re
 
 import pytest
 
 pd = pytest.importorskip("pandas")
 
-from sed_aug.data import read_durations, read_events
-from sed_aug.data.annotations import jams, read_names, reading, text
+from sed_aug.data import detect_format, read_durations, read_events
+from sed_aug.data.annotations import read_names, readers, reading, text
 
 EVENTS = [[0.5, 1.25, "NA"], [2.0, 3.5, "1"], [4.0, 4.5, "None"]]
 RAVEN = "Selection\tView\tChannel\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\tHigh Freq (Hz)"
@@ -39,6 +41,7 @@ SAVED = {
     "quoted": lambda s: '"' + s.strip().replace("\t", '"\t"').replace("\n", '"\n"') + '"',
     "spaced": lambda s: s.replace("\t", " \t ").replace("Time (s)", "TIME(S)"),
     "empty rows": lambda s: "\t\t\n" + s.replace("\n", "\t\t\n\n\t\t\t\n"),
+    "fenced": lambda s: f"The table:\n```tsv\n{s}```\n",
     "title": lambda s: 'Site 4, "north\t\t\n\n' + s,
     "title like a header": lambda s: "Start and end of each call\n" + s,
     "title like a weak header": lambda s: "File labels\n" + s.replace("\t", ","),
@@ -60,6 +63,11 @@ def values(table):
     return table.fillna(-1).values.tolist()
 
 
+def advised(refusal):
+    """Each `columns=` that a message suggests."""
+    return [*map(ast.literal_eval, re.findall(r"pass columns=(\{.*?\})", str(refusal.value)))]
+
+
 def scaper(*observations):
     return json.dumps({"annotations": [{"namespace": "scaper", "data": observations}]})
 
@@ -72,9 +80,11 @@ def test_every_form_reads_the_same_however_it_was_saved(read, form, saved):
     assert values(table.iloc[:, :4]) == [["a.wav", *event] for event in EVENTS]
 
 
-@pytest.mark.parametrize("content", ["", "\n\n", f"{RAVEN}\tSpecies\t\n", "onset,offset,label"])
-def test_a_recordings_empty_file_is_a_clip_with_no_event(read, content):
-    assert values(read(content)) == [["a.wav", -1, -1, ""]]
+@pytest.mark.parametrize("content", ["", "\n\n", RAVEN, "Selection\tView\n", "onset,offset,label"])
+@pytest.mark.parametrize("options", [{}, {"label_column": "Call"}, {"columns": {"valid": "OK"}}])
+@pytest.mark.parametrize("name", ["a.txt", "a.Table.1.selections.csv"])
+def test_a_recordings_empty_file_is_a_clip_with_no_event(read, content, options, name):
+    assert values(read(content, name, **options)) == [["a.wav", -1, -1, ""]]
 
 
 def test_a_list_can_start_with_a_clip_that_has_no_event(read):
@@ -163,8 +173,24 @@ def test_soft_values_and_ratings(read):
     assert read("0\t1\tcar\t0,25\n1\t2\tcar\t0\n").confidence.tolist() == [0.25, 0]
     header = "filename,onset,offset,event_label,confidence\n"
     assert read(f"{header}a,0,1,x,0.5\na,1,2,x\n").confidence.tolist() == [0.5, 1]
-    with pytest.warns(UserWarning, match="line 3: .*got 'high', so the column is left out"):
-        assert "confidence" not in read(f"{header}a,0,1,x,1\na,1,2,x,high\n")
+    for ratings in ("1", "high"), ("1", "5"), ("0.9", "85"), ("50", "500"):
+        table = header + "".join(f"a,0,1,x,{rating}\n" for rating in ratings)
+        with pytest.raises(ValueError, match="line 3: the confidence must be") as refusal:
+            read(table)
+        assert list(read(table, columns=advised(refusal)[0]).columns)[4:] == []
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "start,end,label,Confidence\n0,1,x,5\n1,2,x,87.5",
+        "start;end;label;confidence\n0;1;x;5 %\n1;2;x;87,5%",
+        "Begin Time (s),End Time (s),Call,Confidence (%)\n0,1,x,5\n1,2,x,87.5",
+        "0\t1\tx\t5%\n1\t2\tx\t87.5%",
+    ],
+)
+def test_confidences_in_percent(read, table):
+    assert read(table).confidence.tolist() == [0.05, 0.875]
 
 
 @pytest.mark.parametrize(
@@ -174,31 +200,40 @@ def test_soft_values_and_ratings(read):
         ("0\t1\tcar\t0.5\n1\t2\tcar\n", "line 2: the confidence must be"),
         ("0.5\tl.2\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
         ("O.5\t1.2\tdog\n1\t2\tdog\n", "line 1: the onset must be"),
-        ("0.5 1.2 dog\n1\t2\tdog\n", "line 2: the onset must be"),
+        ("0.5 1.2 dog\n1\t2\tdog\n", "line 1: the onset must be"),
         ("O.5 1.2 dog\n1 2 dog\n", "line 1: the onset must be"),
-        ("0:05 0:07 dog\n70 80 dog\n", "line 1: the onset must be .* got '0:05'"),
+        ("0:05 0:77 dog\n70 80 dog\n", "line 1: the offset must be .* got '0:77'"),
+        ("940\t950\tdog\n1.020\t1.100\tdog\n", "line 2: .* may mark thousands"),
+        ("1,2,dog\nstart,end,label\n3,4,dog\n", "line 1: this row is above the header"),
+        ("```\nfilename\na.wav\n```\nThat is all\n", "line 5: remove the text after"),
         ("0.5-1.2 dog\n2 3 dog\n", "line 1: the onset must be"),
         ("0.5s 1.2s dog\n2 3 dog\n", "line 1: the onset must be"),
         ("a.wav\tdog\t0.5\t1.2\t0.9\n", "line 1: there is no header"),
-        (f"{RAVEN}\tAnnotation\tObserver\n1\tS\t1\t0\t1\t0\t9\t\tJB\n", "line 1: .*is unclear"),
+        (
+            f"{RAVEN}\tAnnotation\tObserver\n1\tS\t1\t0\t1\t0\t9\t\tJB\n",
+            "line 1: .*set label_column",
+        ),
         ("0.5\tdog\n1\t2\tdog\n", "line 1: the offset must be"),
         ("0 1 dog\n1 2 dog 0.7\n", "line 2: 4 fields under 3"),
         ("a.wav\t0\t1\tdog\nb.wav 1 2 dog\n", "line 2: 'b.wav 1 2 dog' is one cell"),
         ("file\tstart\tend\tlabel\nb,1.5,2,dog\n", "line 2: .* is one cell"),
         ("filename\tlabels\nb.wav dog\n", "line 2: .* is one cell"),
         ("940\t950\tdog\n1,100\t1,200\tdog\n", "line 2: .* may mark thousands"),
-        (f"{RAVEN}\tCall\tNotes\n1\tS\t1\t0\t1\t0\t9\t7\tfaint\n", "line 1: .*call, notes"),
-        (f"{RAVEN}\tSpecies\tNotes\n1\tS\t1\t0\t1\t0\t9\t\tfaint\n", "line 1: .*is unclear"),
+        (f"{RAVEN}\tCall\tNotes\n1\tS\t1\t0\t1\t0\t9\t7\tfaint\n", "line 1: .*Call, Notes"),
+        (f"{RAVEN}\tSpecies\tNotes\n1\tS\t1\t0\t1\t0\t9\t\tfaint\n", "line 1: .*set label_column"),
         ("Begin Time (s),End Time (s),File,C\n0,1,a,x\n9,9,b,x", "line 1: .*several files"),
         ("0.5\t1.2\t\n", "line 1: the event_label is empty"),
         ("0,5,1,25,dog\n", "line 1: there is no header"),
-        ("start\tlength\tlabel\n1\t2\tdog\n", "line 1: .* is no known header"),
-        ("filename,from,to,label\na.wav,1,2,dog\n", "line 1: .* is no known header"),
-        ("filename,onset,duration,label\na.wav,1,2,dog\n", "line 1: .* is no known header"),
+        ("start\tlength\tlabel\n1\t2\tdog\n", "line 1: .* is not a known header"),
+        ("filename,from,to,label\na.wav,1,2,dog\n", "line 1: .* is not a known header"),
+        ("filename,onset,duration,label\na.wav,1,2,dog\n", "line 1: .* is not a known header"),
         ("onset,offset,dog,cat\n0,1,0.5,0.5\n", "line 1: no column is named event_label"),
-        (f"{RAVEN}\tCall\tNotes\n1\tS\t1\t0\t1\t0\t9\tx\ty\n", "line 1: .*one of call, notes"),
+        (f"{RAVEN}\tCall\tNotes\n1\tS\t1\t0\t1\t0\t9\tx\ty\n", "line 1: .*one of Call, Notes"),
         (f"{RAVEN}\tScore\n1\tS\t1\t0\t1\t0\t9\t3\n", "line 1: .*set label_column"),
-        (f"{RAVEN}\tCall\n1\tS\t1\t0\t1\t0\t9\tx\n2\tS\t1\t0\t1\n", "line 3: .* has no label"),
+        (
+            f"{RAVEN}\tCall\n1\tS\t1\t0\t1\t0\t9\tx\n2\tS\t1\t0\t1\n",
+            "line 3: the event_label is empty",
+        ),
         (f"{RAVEN}\tCall\n1\tS\t1\t2\t1\t0\t9\tx\n", "line 2: the offset 1 is before"),
         ("Begin Time (s),End Time (s),Begin File,C\n0,1,a,x\n9,9,b,x", "line 1: .*File Offset"),
         ("Begin Time (s),End Time (s),File Offset (s),C\n70,71,10,x", "line 2: .*Begin File"),
@@ -259,7 +294,7 @@ def test_a_wrong_jams_file(read, content, message):
 
 
 def test_files_past_the_limits_and_binary_ones_are_refused(read, tmp_path, monkeypatch):
-    for name, limit in ("big.tsv", reading.MAX_TABLE_BYTES), ("big.jams", jams.MAX_JAMS_BYTES):
+    for name, limit in ("big.tsv", reading.MAX_TABLE_BYTES), ("big.jams", readers.MAX_JAMS_BYTES):
         with (tmp_path / name).open("wb") as file:
             file.truncate(limit + 1)
         with pytest.raises(ValueError, match=f"limit for such a file is {limit >> 20} MB"):
@@ -269,7 +304,7 @@ def test_files_past_the_limits_and_binary_ones_are_refused(read, tmp_path, monke
     monkeypatch.setattr(text, "MAX_LINES", 3)
     assert len(read(CLEAN["three"])) == 3
     with pytest.raises(ValueError, match="more than 3 lines"):
-        read(CLEAN["desed"])
+        read("no\nrow\nis\nparsed")
 
 
 def test_a_folder_names_each_files_recording(tmp_path):
@@ -394,31 +429,165 @@ def test_times_come_from_a_matching_pair(read, header):
     assert values(read(f"{header},label\n1,2,30,31,dog\n")) == [["a.wav", 1, 2, "dog"]]
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    ("content", "options", "message"),
+    "content",
     [
-        ("start,end,class,species\n0,1,Aves,wren\n", {"label_column": "species"}, "from class"),
-        (
-            f"{RAVEN}\tSpecies\tAnnotation\n1\tS\t1\t0\t1\t0\t9\twren\tfaint\n",
-            {"label_column": "species"},
-            "from annotation, and not from species",
-        ),
-        ("ytid,start,end,label\nx,0,1,wren\ny,0,1,wren\n", {}, "to be in a.wav; if ytid"),
+        "start,end,class,species\n0,1,Aves,wren\n",
+        f"{RAVEN}\tAnnotation\tspecies\n1\tS\t1\t0\t1\t0\t9\tfaint\twren\n",
     ],
 )
-def test_a_column_that_may_have_been_meant_gets_a_warning(
-    read, tmp_path, content, options, message
-):
-    with pytest.warns(UserWarning, match=f"line 1: .*{message}"):
+def test_two_possible_label_columns_are_refused(read, content):
+    with pytest.raises(ValueError, match=r"line 1: .*set label_column to one of \w+, species"):
         read(content)
-    (tmp_path / "a.wav").touch()
-    assert set(read(content, **options).event_label) == {"wren"}
+    for options in {"label_column": "species"}, {"columns": {"event_label": "species"}}:
+        assert values(read(content, **options)) == [["a.wav", 0, 1, "wren"]]
 
 
-def test_one_filename_at_two_sites_gets_a_warning(read):
-    with pytest.warns(UserWarning, match=r"line 4: a\.wav of north and of south is taken for one"):
-        read("site,file,start,end,label\n" + "north,a.wav,0,1,x\n" * 2 + "south,a.wav,0,1,x\n")
+@pytest.mark.parametrize(
+    ("content", "first", "second"),
+    [
+        ("take,start,end,label\nx,0,1,o\ny,0,1,o", ["x", "y"], ["a.wav"] * 2),
+        ("start,end,label,video_id\n0,1,o,7\n0,1,o,8", ["7", "8"], ["a.wav"] * 2),
+        ("site,file,start,end,label\nn,b,0,1,o\ns,b,0,1,o", ["n/b", "s/b"], ["b", "b"]),
+        ("file,start,end,label,Checked\nb,0,1,o,y\nb,1,2,o,n", ["b"], ["b", "b"]),
+    ],
+)
+def test_a_column_of_unclear_meaning_is_refused_with_both_ways_on(read, content, first, second):
+    with pytest.raises(ValueError, match="pass columns=") as refusal:
+        read(content)
+    found = [read(content, columns=each).filename.tolist() for each in advised(refusal)]
+    assert found == [first, second]
+
+
+@pytest.mark.parametrize("times", ["start,end", "Begin Time (s),End Time (s)"])
+@pytest.mark.parametrize(
+    ("column", "yes", "no"),
+    [("Valid", "Yes", "no"), ("is correct", "TRUE", "FALSE"), ("Rejected", "0", "1")],
+)
+def test_rejected_detections_are_no_events(read, times, column, yes, no):
+    header = f"File Offset (s),File,{times},Species,{column}\n"
+    table = f"{header}0,b.wav,0,1,owl,{yes}\n2,b.wav,2,3,,{no}\n0,c.wav,0,1,owl,{no}\n"
+    assert values(read(table)) == [["b.wav", 0, 1, "owl"], ["c.wav", -1, -1, ""]]
+    with pytest.raises(ValueError, match="line 5: the review must say yes or no"):
+        read(f"{table}4,b.wav,4,5,owl,\n")
+
+
+def test_minutes_and_hours(read):
+    assert values(read("1:05\t0:01:05.2\tx\n59\t1:00:00\tx")) == [
+        *(["a.wav", 65, 65.2, "x"], ["a.wav", 59, 3600, "x"])
+    ]
+
+
+def test_spellings_of_one_label_are_one_class(read):
+    typed = ["cafe\u0301", "caf\xe9", "dog.", "\uff44\uff4f\uff47", "dog", "Myotis sp.", "SIL."]
+    table = read("".join(f"0\t1\t{label}\n" for label in typed), ignore=["SIL"])
+    assert table.event_label.tolist() == [*["caf\xe9"] * 2, *["dog"] * 3, "Myotis sp."]
+
+
+BIRDNET = "Selection\tView\tBegin Time (s)\tEnd Time (s)\tCommon Name\tSpecies Code\tConfidence\n"
+BIRDNET_CSV = "Start (s),End (s),Scientific name,Common name,Confidence,File\n"
+NO_EVENT = [["a.wav", -1, -1, ""]]
+
+
+@pytest.mark.parametrize(
+    ("content", "format", "rows"),
+    [
+        (f"{BIRDNET}1\tS\t0\t3\tnocall\tnocall\t1.0", "birdnet", NO_EVENT),
+        (f"{BIRDNET}1\tS\t0\t3\tBarn Owl\tbrn\t0.5", "birdnet", [["a.wav", 0, 3, "Barn Owl", 0.5]]),
+        (BIRDNET_CSV, "birdnet", NO_EVENT),
+        (f"{BIRDNET_CSV}0,3,Tyto,Owl,0.5,/card/b.wav", "birdnet", [["b.wav", 0, 3, "Owl", 0.5]]),
+        ("6.0\t9.0\tBarn Owl\t0.5", "audacity", [["a.wav", 6, 9, "Barn Owl", 0.5]]),
+        ("1\t\t2\t\tx\n3\t4\t\t\ty", "audacity", [["a.wav", 1, 2, "x"], ["a.wav", 3, 4, "y"]]),
+        (
+            "label,onset_s,offset_s,notated_path\nx,1,2,p.cbin\ny,1,2,q.cbin",
+            "desed",
+            [["p.cbin", 1, 2, "x"], ["q.cbin", 1, 2, "y"]],
+        ),
+        (
+            "Begin Time (s)\tEnd Time (s)\tBegin File\tCall\tFile Offset\n12\t14\tb.wav\tx\t2",
+            "raven",
+            [["b.wav", 2, 4, "x"]],
+        ),
+        (
+            "file,start_time,end_time,Owl,fox\nb,0,2,0,1\nb,2,4,0,0\nb,4,6,1,1\nc,0,2,0,0",
+            "one_hot",
+            [["b", 0, 2, "fox"], ["b", 4, 6, "Owl"], ["b", 4, 6, "fox"], ["c", -1, -1, ""]],
+        ),
+        ("Audiofilename,Starttime,Endtime,Q\nb,1,2,POS\nb,3,4,NEG", "one_hot", [["b", 1, 2, "Q"]]),
+        ("filename,fold,category\nb,3,rain", "tags", [["b", -1, -1, "rain", "weak"]]),
+        ("fname,labels,mids,split\n7,Rain,/m/1,val", "tags", [["7", -1, -1, "Rain", "weak"]]),
+        (
+            "slice_file_name,fsID,start,end,fold,class\nb.wav,9,20.5,24.5,1,drill",
+            "tags",
+            [["b.wav", -1, -1, "drill", "weak"]],
+        ),
+        (
+            '# Segments\n# YTID, start_seconds, end_seconds, positive_labels\nv, 20.0, 30.0, "p,q"',
+            "audioset_segments",
+            [["v_20000", -1, -1, label, "weak"] for label in "pq"],
+        ),
+    ],
+)
+def test_the_tables_of_other_tools(read, tmp_path, content, format, rows):
+    name = "a.BirdNET.results.csv"
+    assert values(read(content, name)) == rows
+    assert detect_format(tmp_path / name) == format
+    assert values(read(content, name, format=format)) == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (
+            "FOLDER,IN FILE,OFFSET,DURATION,TOP1MATCH\ncard,a.wav,1.5,2.0,owl",
+            {"filename": "IN FILE", "onset": "OFFSET", "duration": 3, "event_label": "top1match"},
+        ),
+        ("1.5\t7\t2.0\towl", {"onset": 0, "duration": 2, "event_label": 3}),
+        ("Title\nt,v,d,l\n1.5,7,2,owl", {"onset": 0, "duration": 2, "event_label": 3}),
+        ("1.5,440,2.0,\n", {"onset": 0, "duration": 2}),
+        ("von;bis;Art\n1,5;3,5;owl", {"onset": "von", "offset": "bis", "event_label": "Art"}),
+    ],
+)
+def test_any_other_table_is_read_with_columns(read, tmp_path, content, options):
+    with pytest.raises(ValueError, match="Name its columns with columns="):
+        read(content)
+    assert detect_format(tmp_path / "a.txt") is None
+    label = None if "event_label" in options else "owl"
+    assert values(read(content, columns=options, label=label)) == [["a.wav", 1.5, 3.5, "owl"]]
+
+
+@pytest.mark.parametrize(
+    "content", ["onset_s,offset_s\n1,2", "1\t2\t\n", f"{RAVEN}\tNotes\n1\tS\t1\t1\t2\t0\t9\t"]
+)
+def test_events_without_a_label_take_the_given_one(read, content):
+    with pytest.raises(ValueError, match=r"name it with label=$"):
+        read(content)
+    assert values(read(content, label="owl")) == [["a.wav", 1, 2, "owl"]]
+
+
+def test_a_format_turns_detection_off(read):
+    assert values(read("0,1,2.5", format="audacity")) == [["a.wav", 0, 1, "2.5"]]
+    assert values(read("start,end,x,y\n0,1,0,1", format="one_hot")) == [["a.wav", 0, 1, "y"]]
+    with pytest.raises(ValueError, match="fits the format raven"):
+        read(CLEAN["desed"], format="raven")
+    with pytest.raises(ValueError, match="a key of columns must be one of"):
+        read(CLEAN["desed"], columns={"start": 1})
+
+
+def test_an_undecided_span_is_refused(read):
+    with pytest.raises(ValueError, match=r"line 3: .* but Q is 'UNK'"):
+        read("Audiofilename,Starttime,Endtime,Q\nb,1,2,POS\nb,3,4,UNK")
+
+
+def test_frequency_bounds(read):
+    views = "1\tWaveform 1\t1\t0\t1\t0\t8000\tx\n1\tSpectrogram 1\t1\t0\t1\t{}\t2500\tx"
+    assert values(read(f"{RAVEN}\tCall\n{views.format(50)}", frequencies=True))[0][4:] == [50, 2500]
+    track = read("0\t1\tx\n\\\t-1\t900.5\n1\t2\tx", frequencies=True)
+    assert values(track[["low_freq", "high_freq"]]) == [[-1, 900.5], [-1, -1]]
+    unclear = f"{RAVEN}\tCall\n{views.format('1,200')}"
+    assert len(read(unclear)) == 1
+    with pytest.raises(ValueError, match="line 3: the frequencies must be hertz"):
+        read(unclear, frequencies=True)
 
 
 @pytest.mark.parametrize(
@@ -433,10 +602,18 @@ def test_a_label_in_a_tut_list_may_be_a_numbering(read):
     assert values(read("a.wav\tstreet\t0\t1\t3.1\n")) == [["a.wav", 0, 1, "3.1"]]
 
 
-def test_a_selection_that_runs_into_the_next_file_gets_a_warning(read):
-    header = "Begin Time (s),End Time (s),Begin File,End File,Annotation"
-    with pytest.warns(UserWarning, match=r"\(1\):\n.*line 3: .* not that in b\.wav"):
-        read(f"{header}\n0,1,a.wav,a.wav,x\n4,8,a.wav,b.wav,x\n")
+@pytest.mark.parametrize(
+    "content",
+    [
+        "End File\n0,1,a.wav,x,0,a.wav\n4,8,a.wav,x,4,b.wav",
+        "\n0,1,a.wav,x,0\n4,8,a.wav,x,4\n9,10,b.wav,x,3",
+    ],
+)
+def test_a_selection_that_runs_into_the_next_file_is_refused(read, content):
+    with pytest.raises(
+        ValueError, match=r"^[^\n]*line 3: the selection runs on from a\.wav[^\n]*$"
+    ):
+        read(f"Begin Time (s),End Time (s),Begin File,Annotation,File Offset (s),{content}")
 
 
 def test_the_name_map_in_a_folder_is_no_label_file(tmp_path):
@@ -445,5 +622,5 @@ def test_the_name_map_in_a_folder_is_no_label_file(tmp_path):
     events = read_events(tmp_path, names=tmp_path / "names.tsv")
     assert values(events) == [["a.wav", 0, 1, "wood thrush"]]
     (tmp_path / "names.tsv").write_text("site,lat,lon,habitat\nnorth,1.5,2.5,fen\n")
-    with pytest.raises(ValueError, match=r"no known header.*pattern= picks"):
+    with pytest.raises(ValueError, match=r"not a known header.*pattern= picks"):
         read_events(tmp_path)

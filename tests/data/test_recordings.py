@@ -66,10 +66,22 @@ def test_classes_that_differ_only_in_case_must_be_listed(root):
     assert labelled_recordings(root, classes=["dog", "Dog"]).classes == ["dog", "Dog"]
 
 
-def test_one_label_in_two_encodings_gets_a_warning(root):
-    write_table(root / "train.tsv", ("a.wav", 0, 1, "caf\xe9"), ("a.wav", 0, 1, "cafe\u0301"))
-    with pytest.warns(UserWarning, match="line 3: .* look alike, but are two classes"):
-        labelled_recordings(root, val=None, test=None)
+def test_a_label_has_one_spelling_in_all_tables(root):
+    write_table(root / "train.tsv", ("a.wav", 0, 1, "cafe\u0301"), ("a.wav", 0, 1, "dog."))
+    write_table(root / "val.tsv", ("site/b.flac", 0, 1, "caf\xe9"), ("site/b.flac", 0, 1, "dog"))
+    assert labelled_recordings(root, test=None).classes == ["caf\xe9", "dog"]
+    [clip] = labelled_recordings(root, test=None, classes=["cafe\u0301", "dog."]).splits["val"]
+    assert [event.label for event in clip.events] == ["cafe\u0301", "dog."]
+
+
+def test_each_table_can_have_its_own_columns_and_label(root):
+    (root / "own.csv").write_text("where,at,length\na.wav,0.25,0.5\n")
+    columns = {"filename": "where", "onset": "at", "duration": "length"}
+    entry = {"labels": "own.csv", "columns": columns, "label": "dog"}
+    corpus = labelled_recordings(root, entry, test=None)
+    assert [clips[0].events for clips in corpus.splits.values()] == [
+        *(((0.25, 0.75, "dog"),), ((0, 1, "dog"),))
+    ]
 
 
 def test_an_event_with_no_length_is_left_out_with_a_warning(root):

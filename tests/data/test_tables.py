@@ -2,7 +2,7 @@ import pytest
 
 pytest.importorskip("pandas")
 
-from sed_aug.data.tables import read_table
+from sed_aug.data import read_events
 
 CLEAN = "filename\tonset\toffset\tevent_label\na.wav\t0.5\t1.25\tNA\nb.wav\nc.wav\t2\t3.5\t1\n"
 ROWS = [["a.wav", 0.5, 1.25, "NA"], ["b.wav", -1, -1, ""], ["c.wav", 2, 3.5, "1"]]
@@ -10,7 +10,7 @@ ROWS = [["a.wav", 0.5, 1.25, "NA"], ["b.wav", -1, -1, ""], ["c.wav", 2, 3.5, "1"
 
 def read(tmp_path, text, encoding="utf-8"):
     (tmp_path / "labels.tsv").write_bytes(text.encode(encoding))
-    return read_table(tmp_path / "labels.tsv")
+    return read_events(tmp_path / "labels.tsv")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def read(tmp_path, text, encoding="utf-8"):
     ],
 )
 def test_saved_and_typed_forms_read_like_the_clean_one(tmp_path, text):
-    assert read(tmp_path, text).drop(columns="line").fillna(-1).values.tolist() == ROWS
+    assert read(tmp_path, text).fillna(-1).values.tolist() == ROWS
 
 
 @pytest.mark.parametrize("offset", ["1,203.5", "1.203,5", "1\u00a0203,5"])
@@ -45,14 +45,15 @@ def test_thousands_beside_decimals_and_unusual_spaces(tmp_path, offset):
 
 
 def test_lines_count_the_title_and_empty_rows(tmp_path):
-    assert read(tmp_path, "Title\n" + CLEAN.replace("b.wav", "\nb.wav")).line.tolist() == [3, 5, 6]
+    with pytest.raises(ValueError, match="line 6: the offset"):
+        read(tmp_path, "Title\n" + CLEAN.replace("b.wav", "\nb.wav").replace("3.5", "x"))
 
 
 @pytest.mark.parametrize(
     ("row", "message"),
     [
         ("d.wav\t2\t1\tdog", "the offset 1 is before its onset 2"),
-        ("d.wav\t0:01\t2\tdog", "the onset must be a number of seconds from 0 up, got '0:01'"),
+        ("d.wav\t0:1s\t2\tdog", "the onset must be a number of seconds from 0 up, got '0:1s'"),
         ("d.wav\t-1\t2\tdog", "the onset must be"),
         ("d.wav\t1\tnan\tdog", "the offset must be"),
         ("d.wav\t\t\tdog", "the onset must be"),
@@ -86,4 +87,4 @@ def test_the_desed_table_reads_as_pandas_reads_it(real_data):
 
     path = real_data / "annotations/desed/validation.tsv"
     expected = pd.read_csv(path, sep="\t").fillna({"event_label": ""})
-    pd.testing.assert_frame_equal(read_table(path).drop(columns="line"), expected)
+    pd.testing.assert_frame_equal(read_events(path), expected)

@@ -56,6 +56,15 @@ def test_confidences_are_kept_and_no_cell_is_a_formula(tmp_path, format):
     assert not [cell for cell in cells if cell.lstrip('"').startswith(tuple("=+-@"))]
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_frequency_bounds_read_back_and_no_file_is_replaced_unasked(tmp_path, format):
+    table = frame([["a.wav", 0.0, 1.0, "x", 250.125, 96000.0]], "low_freq", "high_freq")
+    write_events(table, path := tmp_path / "a.txt", format)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        write_events(table.assign(event_label="y"), path, format)
+    assert_same(read_events(path, frequencies=True), table)
+
+
 def test_the_files_are_as_the_tools_write_them(tmp_path):
     table, path = frame([["a.wav", 1e-5, 1.5, "-x"]]), tmp_path / "a.txt"
     write_events(table, path, "audacity")

@@ -18,7 +18,7 @@ _USUAL_SUFFIX = ".wav"
 _LABEL_SUFFIXES = (".ann", ".csv", ".jams", ".tsv", ".txt")
 _NOTES = ("readme", "license", "licence", "config")  # the last is an AudioMoth's settings
 _TOOL_MARK = re.compile(
-    r"((\.table\.\d+)?\.selections|\.birdnet\.selection\.table|\.audacity|[._]labels)$",
+    r"((\.table\.\d+)?\.selections|\.birdnet\.(selection\.table|results)|\.audacity|[._]labels)$",
     re.IGNORECASE,
 )
 _ROW = re.compile(

@@ -1,40 +1,27 @@
 """Reading a label file of any format, or a folder of them."""
 
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 
-from sed_aug.data.annotations.delimited import strong_rows, untimed_rows
-from sed_aug.data.annotations.doubts import rival_labels, unread_recordings
-from sed_aug.data.annotations.jams import jams_rows
-from sed_aug.data.annotations.layouts import Layout, layout_of, named_layout
-from sed_aug.data.annotations.lookups import Names, read_names
+from sed_aug.data.annotations.formats import Columns, Options, layout_of
 from sed_aug.data.annotations.naming import Recordings, is_label_file
-from sed_aug.data.annotations.raven import raven_rows
-from sed_aug.data.annotations.rows import (
-    COLUMNS,
-    UNCLEAR_COLUMNS,
-    LookupTable,
-    NoEventTable,
-    Row,
-    as_table,
-    in_bulk,
-    place,
-)
-from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened, rows_of
+from sed_aug.data.annotations.readers import READERS, Names, read_jams, read_names, read_table
+from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Row, in_bulk, without
+from sed_aug.data.annotations.tables import Table
+from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened
 from sed_aug.data.findings import Findings, gathered
+from sed_aug.events import common_spellings, label_key
 from sed_aug.features.folders import visible
 
-Columns = Mapping[str, str | int]
 UNREADABLE = "unreadable label files"
 
 _AUDIOSET_NAMES = "mid_to_display_name.tsv"
-_DIGITS_COMPARED = 3
+_TEXTS = ("filename", "event_label", "supervision")
 
 
 def read_events(
@@ -57,24 +44,39 @@ def read_events(
 
     Args:
         format: the files' format, which turns detection off.
-        columns: the header or position of each column, in a table of any other format.
-        label: the class of rows that have none.
+        columns: the header, or the position from 0, of columns that have no usual name, such as
+            `{"onset": "OFFSET", "duration": 4}`. None says that a table has no such column.
+        label: the class of events that have none.
         frequencies: add `low_freq` and `high_freq` in hertz, NaN where a file has none.
         label_column: the column with the labels, in a table that has a header.
         names: new names for labels, as a map or a file. AudioSet's is found beside its table.
         ignore: labels to leave out, such as one for silence.
         pattern: which of a folder's files to read, such as "*.jams".
     """
+    options = Options(format, columns or {}, label, label_column, frequencies)
     with gathered() as findings, in_bulk():
-        reader = LabelReader(findings, label_column, names, ignore, pattern, format, columns, label)
-        rows = reader.read(Path(path))
+        rows = LabelReader(findings, options, names, ignore, pattern).read(Path(path))
     soft = any(row.confidence is not None for row in rows)
     untimed = any(row.supervision != "strong" for row in rows)
     further = [*["confidence"] * soft, *["supervision"] * untimed]
-    table = as_table(rows, [*COLUMNS, *further, *["low_freq", "high_freq"] * frequencies])
+    table = pd.DataFrame()
+    for name in *COLUMNS, *further, *["low_freq", "high_freq"] * frequencies:
+        kind = str if name in _TEXTS else float
+        table[name] = pd.Series([getattr(row, name) for row in rows], dtype=kind)
+    if spellings := common_spellings(table.event_label.unique()):
+        table["event_label"] = table.event_label.replace(spellings)
     if soft:
         table.loc[table.confidence.isna() & table.onset.notna(), "confidence"] = 1.0
     return table
+
+
+def detect_format(path: str | Path) -> str | None:
+    """The `format` of a label file, or None where it is not known or the file is empty."""
+    if (path := Path(path)).suffix.lower() == ".jams":
+        return "jams"
+    with opened(path, MAX_TABLE_BYTES) as file, suppress(ValueError):
+        return layout_of(path, head_of(file), Options()).format
+    return None
 
 
 class LabelReader:
@@ -83,20 +85,16 @@ class LabelReader:
     def __init__(
         self,
         findings: Findings,
-        label_column: str | None = None,
+        options: Options,
         names: Names | None = None,
         ignore: Iterable[str] = (),
         pattern: str = "*",
-        format: str | None = None,
-        columns: Columns | None = None,
-        label: str | None = None,
     ) -> None:
-        self.format, self.columns, self.label = format, columns, "" if label is None else str(label)
-        self.findings, self.pattern = findings, pattern
-        self.label_column = None if label_column is None else str(label_column)
+        self.findings, self.options, self.pattern = findings, options, pattern
         self.names = None if names is None else read_names(names)
         self._names_file = Path(names).resolve() if isinstance(names, str | Path) else None
-        self.ignore = set(map(str, ignore if _is_list(ignore) else [ignore]))
+        is_list = isinstance(ignore, Iterable) and not isinstance(ignore, str)
+        self.ignore = {label_key(str(each)) for each in (ignore if is_list else [ignore])}
         self.with_unreadable_labels: set[Path] = set()
 
     def read(self, path: Path, audio: Path | None = None, notes_beside: bool = False) -> list[Row]:
@@ -151,86 +149,55 @@ class LabelReader:
         with suppress(ValueError):  # then `error` says that the name is unclear
             self.with_unreadable_labels.add(own := recordings.folder / recordings.labelled_by(name))
             is_stray = not own.exists()
-        if isinstance(error, OSError):
-            self.findings.error(UNREADABLE, error)
-        elif notes_beside and is_stray and isinstance(error, NoEventTable):
+        if notes_beside and is_stray and isinstance(error, NoEventTable):
             self.findings.warn("files that were passed over", error)
-        elif not (is_stray or isinstance(error, NoEventTable)):
+        elif isinstance(error, OSError) or not (is_stray or isinstance(error, NoEventTable)):
             self.findings.error(UNREADABLE, error)
         else:
             self.findings.error(UNREADABLE, f"{error}; pattern= picks the files to read")
 
     def _file(self, path: Path, name: str, recordings: Recordings) -> list[Row]:
         """`name` is the file's path within the folder that is being read."""
-        if self.format == "jams" or path.suffix.lower() == ".jams":
+        if (self.options.format or path.suffix.lower()[1:]) == "jams":
             recording = recordings.labelled_by(name)
-            rows = jams_rows(path, recording, self.findings)
+            rows = read_jams(path, recording, self.findings)
             return self._relabelled(rows or [Row(path, 0, recording)], self.names)
-        names = self.names
         with opened(path, MAX_TABLE_BYTES) as file:
-            head = head_of(file)
-            if self.columns:
-                layout = named_layout(path, head, self.columns)
-            else:
-                layout = layout_of(path, head, self.label_column, self.label)
-            layout = replace(layout, label=self.label)
-            raven = layout.kind == "raven"
-            table = rows_of(path, file, layout.skip, layout.separator, raven or not layout.header)
-            single = raven or "filename" not in layout.places
+            layout = layout_of(path, head_of(file), self.options)
+            follows = layout.format in ("raven", "birdnet")  # the recording it is named after
+            single = follows or "filename" not in layout.places
             recording = recordings.labelled_by(name) if single else ""
-            absent = recording if single and not recordings.has(recording) else None
-            if absent and path.suffix.lower() in (".csv", ".tsv") and not "".join(head).strip():
+            is_absent = single and not recordings.has(recording)
+            is_empty = not (layout.format or self.options.columns or ".selection" in name.lower())
+            if is_absent and is_empty and path.suffix.lower() in (".csv", ".tsv"):
                 raise NoEventTable(f"{path} is empty, and no recording has its name")
-            self._note_doubts(path, layout, head, absent)
-            if raven:
-                rows = raven_rows(path, layout, table, recording, self.findings)
-            elif layout.kind == "strong":
-                rows = strong_rows(path, layout, table, recording, self.findings)
-            else:
-                rows = untimed_rows(path, layout, table, self.findings)
-        if (parent := posixpath.dirname(name)) or raven:
+            table = Table(path, file, layout, self.options, self.findings)
+            rows = READERS.get(layout.format, read_table)(table, recording)
+        if is_absent and rows and "filename" not in table.places:
+            table.require_one_recording(recording)
+        if rejected := table.rejected:
+            rows = without(rows, lambda row: row.line in rejected)
+        if layout.format == "birdnet":
+            rows = without(rows, lambda row: row.event_label == "nocall")
+        if (parent := posixpath.dirname(name)) or follows:
             placed = cache(partial(recordings.placed, parent=parent, own=recording))
             rows = [row._replace(filename=placed(row.filename)) for row in rows]
-        beside = path.with_name(_AUDIOSET_NAMES)
-        if names is None and "segment_id" in layout.header and beside.exists():
+        names, beside = self.names, path.with_name(_AUDIOSET_NAMES)
+        if names is None and str(layout.format).startswith("audioset") and beside.exists():
             names = read_names(beside)
         return self._relabelled(rows or [Row(path, 0, recording)] * single, names)
 
-    def _note_doubts(
-        self, path: Path, layout: Layout, head: Sequence[str], absent: str | None
-    ) -> None:
-        """`absent` is the recording that the file is named after, if that is not there."""
-        doubts = [*rival_labels(layout)] if self.label_column is None else []
-        if absent and layout.kind == "strong":
-            doubts += unread_recordings(layout, head, absent)
-        for doubt in doubts:
-            self.findings.warn(UNCLEAR_COLUMNS, f"{place(path, layout.skip)}: {doubt}")
-
     def _relabelled(self, rows: list[Row], names: dict[str, str] | None) -> list[Row]:
+        key = cache(label_key)
         if names:
+            names = {key(label): name for label, name in names.items()} | names
             for at, row in enumerate(rows):
-                if row.event_label in names:
-                    rows[at] = Row(*row[:5], names[row.event_label], *row[6:])
-        if not self.ignore:
-            return rows
-        listed = {row.filename for row in rows if row.event_label not in self.ignore}
-        kept = []
-        for row in rows:
-            if row.event_label not in self.ignore:
-                kept.append(row)
-            elif row.filename not in listed:  # it stays, as a clip with no event
-                listed.add(row.filename)
-                kept.append(Row(*row[:3], supervision=row.supervision))
-        return kept
-
-
-def _is_list(value: object) -> bool:
-    return isinstance(value, Iterable) and not isinstance(value, str)
+                if name := names.get(row.event_label) or names.get(key(row.event_label)):
+                    rows[at] = Row(*row[:5], name, *row[6:])
+        ignored = self.ignore
+        return without(rows, lambda row: key(row.event_label) in ignored) if ignored else rows
 
 
 def _content(rows: list[Row]) -> list[str]:
     """Equal for two files that say the same, as Scaper's JAMS and its list do."""
-    return sorted(
-        f"{row.onset:.{_DIGITS_COMPARED}f} {row.offset:.{_DIGITS_COMPARED}f} {row[5:8]}"
-        for row in rows
-    )
+    return sorted(f"{r.onset:.3f} {r.offset:.3f} {label_key(r.event_label)} {r[6:8]}" for r in rows)

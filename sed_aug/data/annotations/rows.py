@@ -2,16 +2,14 @@
 
 import gc
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
-
 COLUMNS = ("filename", "onset", "offset", "event_label")
-WRONG_ROWS, UNCLEAR_COLUMNS = "wrong rows", "unclear columns"
+WRONG_ROWS = "wrong rows"
 
 
 class Row(NamedTuple):
@@ -54,6 +52,18 @@ def place(path: Path, line: int) -> str:
     return f"{path}, {unit} {line}" if line else str(path)
 
 
+def without(rows: list[Row], is_unwanted: Callable[[Row], bool]) -> list[Row]:
+    """A recording that loses all its rows stays, as a clip with no event."""
+    listed, kept = {row.filename for row in rows if not is_unwanted(row)}, []
+    for row in rows:
+        if not is_unwanted(row):
+            kept.append(row)
+        elif row.filename not in listed:
+            listed.add(row.filename)
+            kept.append(Row(*row[:3], supervision=row.supervision))
+    return kept
+
+
 @contextmanager
 def in_bulk() -> Iterator[None]:
     """Pauses the cycle collector, which would spend half the time on rows that hold no cycle."""
@@ -64,14 +74,3 @@ def in_bulk() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def as_table(rows: Sequence[Row], columns: Sequence[str]) -> pd.DataFrame:
-    kinds = {"onset": float, "offset": float, "confidence": float, "line": int}
-    kinds |= {"low_freq": float, "high_freq": float}
-    return pd.DataFrame(
-        {
-            name: pd.Series([getattr(row, name) for row in rows], dtype=kinds.get(name, str))
-            for name in columns
-        }
-    )

@@ -2,11 +2,13 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 from sed_aug.data.annotations.rows import NoEventTable
 
@@ -16,8 +18,15 @@ SEPARATORS = "\t;,| "
 QUOTED = re.compile(r'"(?:[^"]|"")*"')
 
 _HEAD_CHARACTERS = 1 << 16
+_FENCES = ("```", "~~~")  # around a table that was copied from Markdown
 
 Cells = Iterator[tuple[int, list[str]]]
+
+
+class Line(NamedTuple):
+    number: int
+    separator: str
+    cells: list[str]
 
 
 @contextmanager
@@ -30,6 +39,12 @@ def opened(path: Path, most_bytes: int) -> Iterator[TextIO]:
         )
     try:
         with path.open(encoding="utf-8-sig") as file:
+            if size > MAX_LINES:
+                count = 0
+                for text in iter(partial(file.read, _HEAD_CHARACTERS), ""):
+                    if (count := count + text.count("\n")) + (text[-1] != "\n") > MAX_LINES:
+                        raise ValueError(f"{path} has more than {MAX_LINES:,} lines, the limit")
+                file.seek(0)
             yield file
     except UnicodeDecodeError as error:
         raise NoEventTable(f"{path} is not UTF-8 text: save it as UTF-8 ({error})") from None
@@ -39,7 +54,7 @@ def head_of(file: TextIO) -> list[str]:
     """The first lines, which decide the format, at a cost that the file's size does not change."""
     text = file.read(_HEAD_CHARACTERS)
     file.seek(0)
-    lines = text.split("\n")
+    lines = ["" if line.startswith(_FENCES) else line for line in text.split("\n")]
     return lines[:-1] if len(text) == _HEAD_CHARACTERS and len(lines) > 1 else lines
 
 
@@ -50,23 +65,40 @@ def cells_of(text: str, separator: str) -> list[str]:
     return _trimmed(cells)
 
 
+def split_lines(lines: Iterable[str], separators: str) -> Iterator[Line]:
+    """Each line that is not empty, split at each of the separators in turn."""
+    for number, text in enumerate(lines, start=1):
+        for separator in separators if text.strip(SEPARATORS) else ():
+            if cells := cells_of(text, separator):
+                yield Line(number, separator, cells)
+
+
+def column_name(cell: str) -> str:
+    name = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", cell).lower().strip("\ufeff "))
+    return re.sub(r"_*\(", "_(", name).replace("file_name", "filename")
+
+
 def rows_of(path: Path, file: TextIO, skip: int, separator: str, literal: bool = False) -> Cells:
     """Each non-empty row's line number and its cells, less the empty ones at its end.
 
     Args:
         literal: a quote is plain text unless it wraps a whole cell, as Audacity and Raven write.
     """
-    lines = islice(file, skip, MAX_LINES)
+    lines = islice(file, skip, None)
     split = _literal(lines) if literal and separator == "\t" else _quoted(lines, separator)
-    line = skip
+    line, is_outside = skip, False
     try:
         for line, cells in enumerate(split, skip + 1):
-            if cells := _trimmed(cells):
+            if not (cells := _trimmed(cells)):
+                continue
+            if len(cells) == 1 and cells[0].startswith(_FENCES):
+                is_outside = not is_outside
+            elif is_outside:
+                raise ValueError(f"{path}, line {line}: remove the text after the closing fence")
+            else:
                 yield line, cells
     except csv.Error as error:
         raise ValueError(f"{path}, line {line + 1}: {error}; is a quote left open?") from None
-    if file.readline(1):
-        raise ValueError(f"{path} has more than {MAX_LINES:,} lines, which is the limit")
 
 
 def _quoted(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

@@ -6,9 +6,15 @@ import unicodedata
 from pathlib import Path
 
 NO_VALUE = {"", "na", "nan"}  # as R and pandas write a clip with no event
+NO_BAND = math.nan, math.nan
+_YES = "1 1.0 1,0 y yes t true x ok pos positive tp valid correct accepted confirmed present"
+_NO = "0 0.0 0,0 n no f false neg negative fp invalid incorrect rejected wrong absent"
+MARKS = dict.fromkeys([*_YES.split(), "accept", "true positive"], True)
+MARKS |= dict.fromkeys([*_NO.split(), "reject", "false positive", "not valid"], False)
 
+_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]\d(?:[.,]\d+)?)")
 _GROUPED_THOUSANDS = re.compile(r"\d{1,3}(([, ]\d{3})+\.|([. ]\d{3})+,)\d+")
-_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
+_MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _TIMES_REMEMBERED = 100_000
 _FORMULA = re.compile(r"'*[=+\-@]")
 
@@ -24,8 +30,30 @@ def number(text: str) -> float:
         return math.nan
 
 
-def is_number(text: str) -> bool:
-    return math.isfinite(number(text))
+def time_of(text: str) -> float:
+    """Seconds, from a number or from minutes and hours as in 1:05 and 0:01:05.2."""
+    if clock := _CLOCK.fullmatch(text):
+        return round(int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + number(clock[3]), 9)
+    return number(text)
+
+
+def is_time(text: str) -> bool:
+    return math.isfinite(time_of(text))
+
+
+def band(low: str, high: str, decimal_marks: str, is_needed: bool) -> tuple[float, float]:
+    """In hertz. Audacity writes -1 for a bound that is not set."""
+    bottom, top = (each if 0 <= each < math.inf else math.nan for each in map(number, (low, high)))
+    if top < bottom or any(
+        (_MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in decimal_marks)
+        or (math.isnan(number(text)) and text.lower() not in NO_VALUE)
+        for text in (low, high)
+    ):
+        if is_needed:
+            rule = "must be hertz, the lower first, with the decimal mark of the times"
+            raise ValueError(f"the frequencies {rule}, got {low[:80]!r} and {high[:80]!r}")
+        return NO_BAND
+    return bottom, top
 
 
 class Times:
@@ -36,14 +64,11 @@ class Times:
         self._known: dict[str, float] = {}  # a large table repeats its times, which share memory
 
     def seconds(self, name: str, text: str, line: int) -> float:
-        if "," in text:
-            seconds, mark = number(text), "." if text.rfind(".") > text.rfind(",") else ","
-        else:
-            mark = "." if "." in text else ""
-            try:
-                seconds = float(text)
-            except ValueError:
-                seconds = number(text)
+        try:
+            seconds = float(text)
+        except ValueError:
+            seconds = time_of(text)
+        mark = "," if text.rfind(",") > text.rfind(".") else "." if "." in text else ""
         if not 0 <= seconds < math.inf:
             raise ValueError(f"the {name} must be a number of seconds from 0 up, got {text[:80]!r}")
         self._first_line_with.setdefault(mark, line)
@@ -58,6 +83,10 @@ class Times:
             raise ValueError(f"the offset {offset} is before its onset {onset}")
         return start, end
 
+    def lasting(self, onset: str, duration: str, line: int) -> tuple[float, float]:
+        start = self.seconds("onset", onset, line)
+        return start, round(start + self.seconds("duration", duration, line), 9)
+
     def check_marks(self, path: Path) -> None:
         lines = self._first_line_with
         if "," in lines and "." in lines:
@@ -65,14 +94,15 @@ class Times:
                 f"{path}, line {lines[',']}: a time has a comma, but one on line "
                 f"{lines['.']} has a point, so one of them may mark thousands"
             )
-        commas = [text for text in self._known if "," in text] if "," in lines else []
-        if commas and all(map(_MAYBE_THOUSANDS.fullmatch, commas)):
+        mark = "," if "," in lines else "."
+        marked = [text for text in self._known if mark in text]
+        if marked and all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
             # As with 950 and 1,020. Among real decimals, the latest time is seldom whole.
             latest = max(self._known, key=self._known.__getitem__)
-            if "," not in latest:
+            if latest.isdigit() and (mark == "," or self._known[latest] > 10):
                 raise ValueError(
-                    f"{path}, line {lines[',']}: beside the whole number {latest}, the comma in "
-                    f"{commas[0]} may mark thousands: remove it, or use decimal points"
+                    f"{path}, line {lines[mark]}: beside the whole number {latest}, the '{mark}' "
+                    f"in {marked[0]} may mark thousands: remove it, or else write {latest}{mark}0"
                 )
 
 

@@ -17,6 +17,7 @@ from sed_aug.data.annotations.text import QUOTED
 from sed_aug.data.annotations.values import guarded, unguarded
 from sed_aug.storage import refuse_to_replace, replacing
 
+_FURTHER = ("confidence", "low_freq", "high_freq")
 _RAVEN_COLUMNS = (
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)"),
     *("Low Freq (Hz)", "High Freq (Hz)", "Begin File", "File Offset (s)", "Annotation"),
@@ -51,7 +52,7 @@ def events_text(table: pd.DataFrame, format: str = "desed", high_frequency: floa
     arguments.choice("format", format, FORMATS)
     rows, soft = list(_checked_rows(table)), "confidence" in table.columns
     if format == "desed":
-        return tab_separated(_desed(rows, soft))
+        return tab_separated(_desed(rows, [name for name in _FURTHER if name in table.columns]))
     if format == "audacity":
         return _literal(_audacity(_of_one_recording(rows, format)))
     top = arguments.positive("high_frequency", high_frequency)
@@ -65,9 +66,7 @@ def _checked_rows(table: pd.DataFrame) -> Iterator[Row]:
     if missing := [name for name in COLUMNS if name not in table.columns]:
         raise ValueError(f"the table has no column {', '.join(missing)}")
     count, nowhere = len(table), Path()
-    numbers = table.reindex(
-        columns=["onset", "offset", "confidence", "low_freq", "high_freq"]
-    ).astype(float)
+    numbers = table.reindex(columns=["onset", "offset", *_FURTHER]).astype(float)
     columns = (
         _texts(table.filename),
         *(numbers[name].tolist() for name in ("onset", "offset")),
@@ -104,16 +103,18 @@ def _fault(row: Row) -> str | None:
         return f"an event needs a label and 0 <= onset <= offset, got {row[3:6]}"
     if row.confidence is not None and not 0 <= row.confidence <= 1:
         return f"the confidence must be from 0 to 1, got {row.confidence}"
+    if row.low_freq < 0 or row.high_freq < max(0, row.low_freq) or math.inf in row[8:]:
+        return f"a band needs 0 <= low_freq <= high_freq, got {row[8:]}"
     return None
 
 
-def _desed(rows: Sequence[Row], soft: bool) -> Iterator[Sequence[str]]:
+def _desed(rows: Sequence[Row], further: list[str]) -> Iterator[Sequence[str]]:
     kinds = sorted({row.supervision for row in rows}) or ["strong"]
     if kinds == ["strong"]:
-        yield [*COLUMNS, *["confidence"] * soft]
+        yield [*COLUMNS, *further]
         for row in rows:
             event = [_decimal(row.onset), _decimal(row.offset), guarded(row.event_label)]
-            cells = event + [_decimal(row.confidence)] * soft
+            cells = event + [_decimal(getattr(row, name)) for name in further]
             yield [guarded(row.filename), *(cells if row.event_label else [""] * len(cells))]
     elif kinds in (["weak"], ["unlabelled"]):
         weak, labels = kinds == ["weak"], dict[str, list[str]]()
@@ -143,7 +144,7 @@ def _audacity(rows: Sequence[Row]) -> Iterator[Sequence[str]]:
         shown = label if unguarded(label) == label else guarded(label)
         yield _decimal(row.onset), _decimal(row.offset), shown
         if not (math.isnan(row.low_freq) and math.isnan(row.high_freq)):
-            yield "\\", *("-1" if math.isnan(each) else _decimal(each) for each in row[8:])
+            yield "\\", *(_decimal(each) or "-1" for each in row[8:])
 
 
 def _raven(rows: Sequence[Row], soft: bool, top: float) -> Iterator[Sequence[str]]:
@@ -152,16 +153,15 @@ def _raven(rows: Sequence[Row], soft: bool, top: float) -> Iterator[Sequence[str
         if "\t" in row.filename:
             raise ValueError(f"Raven's tables cannot hold the tab in {row.filename!r}")
         begin, end = _decimal(row.onset), _decimal(row.offset)
-        low = 0.0 if math.isnan(row.low_freq) else row.low_freq
-        high = top if math.isnan(row.high_freq) else row.high_freq
-        box = [str(number), "Spectrogram 1", "1", begin, end, _decimal(low), _decimal(high)]
+        high = _decimal(row.high_freq) or _decimal(max(top, row.low_freq))
+        box = [str(number), "Spectrogram 1", "1", begin, end, _decimal(row.low_freq) or "0.0", high]
         texts = [guarded(row.filename), begin, guarded(row.event_label)]
         yield [*box, *texts, *[_decimal(row.confidence)] * soft]
 
 
 def _decimal(value: Any) -> str:
-    """The shortest digits that read back equal, with no exponent."""
-    text = repr(abs(value))
+    """The shortest digits that read back equal, with no exponent; nothing for NaN."""
+    text = repr(abs(value)).replace("nan", "")
     return np.format_float_positional(value, trim="0") if "e" in text else text
 
 
