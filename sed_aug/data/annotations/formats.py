@@ -187,11 +187,15 @@ def _by_header(path: Path, head: Sequence[str], separators: str, options: Option
         has = {*names, *(f"<{key}>" for key in places)}
         if further and not ("event_label" in places or options.label or options.label_column):
             has.add("<classes>")
-        allowed = further if signature.allows is None or is_named else signature.allows.split()
-        if not needs <= has or further - needs - {*allowed}:
-            continue
+        if signature.allows is not None and not is_named:
+            known = {*needs, *signature.allows.split(), *REMARKS, *NAMES["event_label"]}
+            named_at = places.get("filename"), places.get("event_label")
+            if any(name not in known for at, name in enumerate(names) if at not in named_at):
+                continue
         first = next(split_lines(head[line:], separator), Line(0, "", [])).cells
-        if positions and not named and first and not _is_row(first, places):
+        is_prose = separator == " " and not first and "<classes>" in has and not signature.columns
+        is_misplaced = positions and not named and first and not _is_row(first, places)
+        if not needs <= has or is_prose or is_misplaced:
             continue
         if "onset" in places:
             if not {"offset", "duration"} & {*places}:
@@ -201,8 +205,8 @@ def _by_header(path: Path, head: Sequence[str], separators: str, options: Option
             found += [at for at in free if _RECORDING.fullmatch(names[at])]
             if found and "filename" not in options.columns:
                 places.setdefault("filename", found[0])
-            for above in split_lines(head[: line - 1], separator):
-                if _is_row(above.cells, places):
+            for above in split_lines(head[: line - 1], separator.strip(" ")):
+                if _is_row(above.cells, places) and len(above.cells) > max(places.values()):
                     raise ValueError(f"{place(path, above.number)}: this row is above the header")
         for name in (names[at] for key, at in places.items() if options.columns.get(key) != at):
             if names.count(name) > 1 and name:
@@ -224,7 +228,8 @@ def _places(names: list[str], preset: Columns, options: Options) -> dict[str, in
         for key, at in given.items()
         if at is not None
     }
-    free = {name: at for at, name in enumerate(names) if at not in places.values()}
+    taken = [at for key, at in places.items() if key != "event_label"]
+    free = {name: at for at, name in enumerate(names) if at not in taken}
     for key, usual in NAMES.items():
         if key not in given and (name := next(filter(free.__contains__, usual), None)):
             places[key] = free[name]
@@ -298,7 +303,7 @@ def _is_title(path: Path, text: str, line: Line, has_names: bool) -> bool:
     times = [cell for cell in cells[: min(2, len(cells) - 1)] if is_time(cell)]
     if line.number > _MOST_TITLE_LINES or _TWO_TIMES.match(text):
         return False
-    if any(not (in_words and cell.isdigit()) for cell in times):
+    if any(not in_words or re.search(r"[.,:]\d", cell) for cell in times):
         return False
     if (has_audio_suffix(cells[0]) or looks_like_a_row(cells[0])) and (has_names or cells[2:]):
         return False

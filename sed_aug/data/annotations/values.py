@@ -99,7 +99,8 @@ class Times:
         if marked and all(map(_MAYBE_THOUSANDS.fullmatch, marked)):
             # As with 950 and 1,020. Among real decimals, the latest time is seldom whole.
             latest = max(self._known, key=self._known.__getitem__)
-            if latest.isdigit() and (mark == "," or self._known[latest] > 10):
+            is_padded = any(text.endswith("0") for text in marked) and len(latest) > 1
+            if latest.isdigit() and (mark == "," or len(latest) > 2 or is_padded):
                 raise ValueError(
                     f"{path}, line {lines[mark]}: beside the whole number {latest}, the '{mark}' "
                     f"in {marked[0]} may mark thousands: remove it, or else write {latest}{mark}0"
