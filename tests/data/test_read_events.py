@@ -493,9 +493,7 @@ NO_EVENT = [["a.wav", -1, -1, ""]]
     ("content", "format", "rows"),
     [
         (f"{BIRDNET}1\tS\t0\t3\tnocall\tnocall\t1.0", "birdnet", NO_EVENT),
-        (f"{BIRDNET}1\tS\t0\t3\tBarn Owl\tbrn\t0.5", "birdnet", [["a.wav", 0, 3, "Barn Owl", 0.5]]),
         (BIRDNET_CSV, "birdnet", NO_EVENT),
-        (f"{BIRDNET_CSV}0,3,Tyto,Owl,0.5,/card/b.wav", "birdnet", [["b.wav", 0, 3, "Owl", 0.5]]),
         ("6.0\t9.0\tBarn Owl\t0.5", "audacity", [["a.wav", 6, 9, "Barn Owl", 0.5]]),
         ("1\t\t2\t\tx\n3\t4\t\t\ty", "audacity", [["a.wav", 1, 2, "x"], ["a.wav", 3, 4, "y"]]),
         (
@@ -563,6 +561,15 @@ def test_events_without_a_label_take_the_given_one(read, content):
     with pytest.raises(ValueError, match=r"name it with label=$"):
         read(content)
     assert values(read(content, label="owl")) == [["a.wav", 1, 2, "owl"]]
+
+
+@pytest.mark.parametrize(
+    "content", [f"{BIRDNET}1\tS\t0\t3\tOwl\tbrn\t0.5", f"{BIRDNET_CSV}0,3,Tyto,Owl,0.5,/card/a.wav"]
+)
+def test_birdnet_has_two_names_for_a_class(read, content):
+    with pytest.raises(ValueError, match="set label_column to one of Common"):
+        read(content)
+    assert values(read(content, label_column="common name")) == [["a.wav", 0, 3, "Owl", 0.5]]
 
 
 def test_a_format_turns_detection_off(read):

@@ -12,7 +12,7 @@ from sed_aug.data.annotations.formats import Columns, Options, layout_of
 from sed_aug.data.annotations.naming import Recordings, is_label_file
 from sed_aug.data.annotations.readers import READERS, Names, read_jams, read_names, read_table
 from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Row, in_bulk, without
-from sed_aug.data.annotations.tables import Table
+from sed_aug.data.annotations.tables import NO_CALL, Table
 from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened
 from sed_aug.data.findings import Findings, gathered
 from sed_aug.events import common_spellings, label_key
@@ -178,7 +178,7 @@ class LabelReader:
         if rejected := table.rejected:
             rows = without(rows, lambda row: row.line in rejected)
         if layout.format == "birdnet":
-            rows = without(rows, lambda row: row.event_label == "nocall")
+            rows = without(rows, lambda row: row.event_label == NO_CALL)
         if (parent := posixpath.dirname(name)) or follows:
             placed = cache(partial(recordings.placed, parent=parent, own=recording))
             rows = [row._replace(filename=placed(row.filename)) for row in rows]

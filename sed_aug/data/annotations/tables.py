@@ -13,6 +13,7 @@ from sed_aug.data.annotations.text import Cells, column_name, rows_of
 from sed_aug.data.annotations.values import MARKS, NO_VALUE, is_time
 from sed_aug.data.findings import Findings
 
+NO_CALL = "nocall"  # what BirdNET writes when it finds nothing
 _FOLDERS = {"folder", "subfolder", "dir", "directory", "site", "recorder"}
 _PEOPLE = {"observer", "annotator", "analyst", "reviewer", "labeler", "labeller"}
 NO_LABELS = {*_FOLDERS, *_PEOPLE, "quality", "date", "location", "channel"}
@@ -147,8 +148,10 @@ class Table:
         if wanted and (is_raven or {*self.further.values()} - REMARKS - {"duration"}):
             raise self.refusal(f"no column is named {wanted!r}, only {', '.join(header)}")
         own = {at: self.names[at] for at in self.further if not (is_raven and self._is_ravens(at))}
-        filled = [at for at in own if self.values(at)]
-        found = [at for at in filled if own[at] in NAMES["event_label"]]
+        is_birdnet = self.layout.format == "birdnet"
+        filled = [at for at in own if self.values(at) - ({NO_CALL} if is_birdnet else set())]
+        usual_names = ["scientific_name", "species_code"] if is_birdnet else NAMES["event_label"]
+        found = [at for at in filled if own[at] in usual_names]
         if taken is not None:
             found = [taken, *([] if self.names[taken].startswith("event_label") else found)]
         elif is_raven:
