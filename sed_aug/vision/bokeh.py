@@ -109,6 +109,8 @@ def _as_tensor(name: str, array: np.ndarray) -> Tensor:
         raise TypeError(f"{name} must be a numpy array, got {type(array).__name__}")
     if array.dtype.kind not in "buif":
         raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
+    if name == "depth" and array.dtype.kind == "u" and array.itemsize > 1:  # torch 2.2 has none
+        array = array.astype(np.float64)
     # torch takes no negative strides or foreign byte order, and warns of read-only memory.
     native = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W", "E"])
     return torch.from_numpy(native.reshape(-1).reshape(array.shape))

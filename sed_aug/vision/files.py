@@ -128,7 +128,7 @@ def _read_grey_values(path: str | Path) -> np.ndarray:
 def _read_low_bytes(path: str | Path) -> np.ndarray | None:
     """Of 16-bit channels Pillow keeps the high bytes. The opposite byte order gives the others."""
     with Image.open(path) as picture:
-        tiles: list[Any] = list(picture.tile)
+        tiles: list[Any] = picture.tile
         is_deep_tiff = 16 in getattr(picture, "tag_v2", {}).get(Tag.BitsPerSample, ())
         is_planar = is_deep_tiff and picture.getexif().get(Tag.PlanarConfiguration) == 2
         if is_planar or any(tile[0] in _NARROWING_DECODERS for tile in tiles):
@@ -141,7 +141,7 @@ def _read_low_bytes(path: str | Path) -> np.ndarray | None:
         opposite = "RGBA" if is_grey else raw_mode[:-1] + ("L" if is_big_endian else "B")
         for number, tile in enumerate(tiles):
             fields = (*tile[:3], (opposite, *tile[3][1:]) if is_deep_tiff else opposite)
-            picture.tile[number] = getattr(tile, "_make", tuple)(fields)  # named from Pillow 11 on
+            tiles[number] = getattr(tile, "_make", tuple)(fields)  # named from Pillow 11 on
         picture.load()
         return np.array(ImageOps.exif_transpose(picture))[..., [1] if is_grey else [0, 1, 2]]
 
