@@ -1,5 +1,6 @@
 """The largest sizes that are accepted. docs/features.md lists them under "Limits"."""
 
+import os
 from typing import Any
 
 from sed_aug import arguments
@@ -16,10 +17,13 @@ MAX_PADDING = 2**24
 MAX_BATCH_VALUES = 2**30
 MAX_SCENE_SECONDS = 3600
 MAX_SCENES = 200_000
+MAX_SCENE_HOURS = 1000  # of all scenes of a split
 MAX_SOUNDS_PER_CLASS = 10_000
 MAX_BOKEH_TAPS = 1024
 MAX_MASKS = 1000
 MAX_VIEWS = 256
+MAX_MEDIAN_SECONDS = 60
+MAX_LABEL_POOL = 4096
 MAX_WORKERS = 1024
 MAX_LAYER_SIZE = 4096
 MAX_LAYERS = 32
@@ -60,3 +64,23 @@ def check_batch_size(clips: int, seconds: float, values_per_second: float) -> No
             f"values, but the limit is {MAX_BATCH_VALUES}: lower batch_size, window_seconds or "
             "sample_rate, or raise hop_length"
         )
+
+
+def check_scenes(count: int, seconds: float) -> None:
+    arguments.number("duration", seconds, high=MAX_SCENE_SECONDS)
+    if count * seconds > MAX_SCENE_HOURS * 3600:
+        raise ValueError(
+            f"the scenes of a split must last at most {MAX_SCENE_HOURS} hours together, "
+            f"got {count} scenes with a duration of {seconds:g} s"
+        )
+
+
+def check_fits_in_memory(values: float) -> None:
+    """`values` are float32. Windows does not tell the size of its memory in this way."""
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if 4 * values > memory:
+            raise ValueError(
+                f"the clips would take {4 * values / 1e9:.0f} GB, but this computer has "
+                f"{memory / 1e9:.0f} GB of memory: set keep_in_memory=false, and use cache_dir"
+            )

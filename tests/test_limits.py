@@ -13,6 +13,7 @@ from tests.inference.models import V1, soundfile
 # isort: split
 from sed_aug.inference import Predictor
 from sed_aug.training.crnn import CRNN
+from sed_aug.training.scoring import median_frames
 
 HUGE = 10**12
 
@@ -42,6 +43,10 @@ def long_scenes(front_end, **options):
         ),
         (lambda: long_scenes(LogMel(hop_length=4), window_seconds=600), "limit.*batch_size"),
         (lambda: long_scenes(LogMel(), num_workers=HUGE), "num_workers must be at most"),
+        (lambda: long_scenes(LogMel(), label_pool=HUGE), "label_pool must be at most 4096"),
+        (lambda: synthetic_scenes(scenes={"val": 2000}, duration=3600), "at most 1000 hours"),
+        (lambda: Predictor(V1, median_seconds=HUGE), "median_seconds must be at most 60"),
+        (lambda: median_frames(HUGE, 0.064), "median_seconds must be at most 60"),
         (lambda: Bokeh(HUGE), "num_samples must be at most 1024"),
         (lambda: RandomBokeh(HUGE), "num_samples must be at most 1024"),
         (lambda: blur_images(torch.ones(1, 4, 4), None, HUGE), "num_samples must be at most 1024"),
@@ -87,6 +92,13 @@ def test_rates_of_files_and_of_resampling(tmp_path, rate, target_rate, message):
     for read in load_audio, stream_audio, lambda path, rate: load_part(path, 0, 10, rate):
         with pytest.raises(ValueError, match=message):
             list(read(path, target_rate))
+
+
+def test_clips_that_cannot_be_kept_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 10**5, "SC_PAGE_SIZE": 4096}.get)
+    long_scenes(LogMel(), keep_in_memory=True)  # 4 hours of 6400 values a second take 0.37 GB
+    with pytest.raises(ValueError, match=r"would take 1 GB.*keep_in_memory=false"):
+        long_scenes(LogMel(), keep_in_memory=True, features_on="device")
 
 
 def test_a_stream_has_short_pieces_even_after_upsampling(tmp_path):

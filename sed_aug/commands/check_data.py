@@ -7,6 +7,7 @@
 The status is 1 if training would refuse the data.
 """
 
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -47,7 +48,7 @@ def _root_and_words(typed: list[str]) -> tuple[Path | None, list[str]]:
     if not any(word.startswith(("data=", "experiment=")) for word in words):
         layouts = {"tables": root / "train.tsv", "scenes": root / "backgrounds/train"}
         source = next((name for name, sign in layouts.items() if sign.exists()), "folder")
-        print(f"Checking data={source} data.root={root}\n")
+        print(f"Checking data={source} data.root={shlex.quote(str(root))}\n")
         words.insert(0, f"data={source}")
     return root, words
 

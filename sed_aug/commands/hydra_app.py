@@ -1,6 +1,7 @@
 """What the commands that take Hydra's words share: chains, ranks and messages."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -68,7 +69,8 @@ def message_of(error: BaseException) -> str:
         return f"{error.full_key} has no value: add {error.full_key}=... to the command"
     if isinstance(error, OverrideParseException):
         if "=" not in (word := error.override):
-            return f"{word} is no KEY=VALUE. For recordings, write data=folder data.root={word}"
+            root = shlex.quote(word)
+            return f"{word} is not KEY=VALUE. For recordings, write data=folder data.root={root}"
         return f"cannot read {word}: a value with signs in it needs quotes, as in \"KEY='a (1)'\""
     if str(error).startswith("Could not override 'data.root'"):
         return "this data reads no files: add data=folder, data=tables or data=scenes"

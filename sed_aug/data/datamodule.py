@@ -98,7 +98,7 @@ class SEDDataModule(DataModule):
             raise TypeError(f"front_end must be a FrontEnd, such as LogMel, got {front_end!r}")
         self.corpus = corpus or synthetic_scenes()
         self.front_end = front_end or LogMel.preset("desed")
-        self.label_pool = arguments.integer("label_pool", label_pool, low=1)
+        self.label_pool = arguments.integer("label_pool", label_pool, 1, limits.MAX_LABEL_POOL)
         self.batch_size = arguments.integer("batch_size", batch_size, low=1)
         self.num_workers = arguments.integer("num_workers", num_workers, 0, limits.MAX_WORKERS)
         self.features_on = arguments.choice("features_on", features_on, ("workers", "device"))
@@ -120,7 +120,7 @@ class SEDDataModule(DataModule):
                 balance_classes=balance_classes,
                 seed=seed,
             )
-        self._check_batch_sizes()
+        self._check_sizes()
         self._stored = stored_streams(self.corpus, embeddings, pseudo_labels)
         if cache_dir is not None and features_on == "device":
             raise ValueError("cache_dir keeps the workers' features, so features_on must be theirs")
@@ -203,13 +203,21 @@ class SEDDataModule(DataModule):
                 message = f"the {split} clips or their labels have changed since the checkpoint"
                 warnings.warn(f"{message}, so {consequence}", stacklevel=1)
 
-    def _check_batch_sizes(self) -> None:
+    def _check_sizes(self) -> None:
         front = self.front_end
-        per_second = front.sample_rate * max(1, front.n_mels / front.hop_length)
+        features = front.sample_rate * front.n_mels / front.hop_length  # values in a second
+        kept = 0.0
         size = self.batch_size if self.sampler is None else self.sampler.batch_size
-        for clips in self._clips.values():
-            longest = max((clip.audio.duration for clip in clips), default=0)
-            limits.check_batch_size(min(size, len(clips)), longest, per_second)
+        for split, clips in self._clips.items():
+            seconds = [clip.audio.duration for clip in clips]
+            longest = max(seconds, default=0)
+            limits.check_batch_size(
+                min(size, len(clips)), longest, max(features, front.sample_rate)
+            )
+            as_waveforms = self.features_on == "device" or self._stays_waveform(split)
+            kept += sum(seconds) * (front.sample_rate if as_waveforms else features)
+        if self.keep_in_memory:
+            limits.check_fits_in_memory(kept)
 
     def _training_audio(self) -> Iterator[Tensor]:
         for clip in self.clips("train"):

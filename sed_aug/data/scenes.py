@@ -11,7 +11,7 @@ from torch import Tensor
 from sed_aug import arguments
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.events import Event
-from sed_aug.limits import MAX_SCENE_SECONDS, MAX_SCENES
+from sed_aug.limits import MAX_SCENES, check_scenes
 
 _SILENT_RMS = 1e-5  # keeps a silent sound from dividing by zero
 
@@ -94,7 +94,7 @@ class SceneMixer:
             if arguments.integer(f"scenes.{split}", count, 0, MAX_SCENES)
         }
         self.duration = arguments.positive("duration", duration)
-        arguments.number("duration", duration, high=MAX_SCENE_SECONDS)
+        check_scenes(max(self.scenes.values(), default=0), self.duration)
         self.events_per_scene = arguments.integer_interval("events_per_scene", events_per_scene, 0)
         self.snr_db = arguments.interval("snr_db", snr_db)
         self.seed = arguments.integer("seed", seed, low=0)

@@ -19,10 +19,10 @@ from sed_aug.events import Event
 from sed_aug.inference import streams
 from sed_aug.inference.checkpoint import open_checkpoint
 from sed_aug.inference.source import Source
+from sed_aug.limits import MAX_MEDIAN_SECONDS
 from sed_aug.metrics import ClipScores
 from sed_aug.training.scoring import median_frames, timed_scores
 
-MAX_MEDIAN_SECONDS = 60
 MAX_WINDOW_SECONDS = 3600
 _BATCH_SECONDS = 60
 

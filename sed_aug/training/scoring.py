@@ -12,6 +12,7 @@ from sed_aug import arguments, metrics
 from sed_aug.data import Clip
 from sed_aug.data.windows import origin
 from sed_aug.events import Event
+from sed_aug.limits import MAX_MEDIAN_SECONDS
 from sed_aug.metrics.summary import METRIC_TITLES
 
 
@@ -116,7 +117,9 @@ def results_table(columns: Mapping[str, Mapping[str, float]], context: Mapping[s
 
 def median_frames(median_seconds: float, label_seconds: float) -> int:
     """The nearest odd number."""
-    width = arguments.number("median_seconds", median_seconds, low=0) / label_seconds
+    width = (
+        arguments.number("median_seconds", median_seconds, 0, MAX_MEDIAN_SECONDS) / label_seconds
+    )
     return 2 * int(width / 2) + 1
 
 

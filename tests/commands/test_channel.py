@@ -1,5 +1,7 @@
 """Audio that is refused, and the choice of a channel, in the commands and in training."""
 
+import shlex
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +10,7 @@ from tests.data.files import write_table
 from tests.inference.models import V1, record, soundfile
 
 # isort: split
-from sed_aug.commands import check_data, predict
+from sed_aug.commands import check_data, predict, train
 from sed_aug.data import SEDDataModule, folder_scenes, labelled_recordings
 from sed_aug.features import LogMel, load_audio
 from sed_aug.inference import Predictor
@@ -64,6 +66,16 @@ def test_check_data_refuses_what_training_would(root, capsys):
     with pytest.raises(SystemExit):
         check_data.main([str(root), "data.channel=0", "data.decode=false"])
     assert "val.wav as audio: it is truncated" in capsys.readouterr().out
+
+
+def test_paths_in_suggested_commands_are_quoted(root, capsys):
+    folder = root.rename(root.with_name(f"{root.name} it's $HOME"))
+    with pytest.raises(SystemExit):
+        check_data.main([str(folder)])
+    assert f"data.root={folder}" in shlex.split(capsys.readouterr().out.splitlines()[0])
+    with pytest.raises(SystemExit) as caught:
+        train.main([str(folder)])
+    assert shlex.split(str(caught.value).partition("write ")[2])[1] == f"data.root={folder}"
 
 
 def test_predict_refuses_or_uses_the_chosen_channel(root, capsys):
