@@ -1,12 +1,45 @@
 """The one way that kernels are compiled with numba."""
 
 import functools
+import pickle
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import caching, serialize
+
+
+class _ChecksummedCode(caching.CompileResultCacheImpl):
+    """Damaged machine code would crash the process, or compute something else. zlib notices."""
+
+    def reduce(self, compiled: Any) -> bytes:
+        return zlib.compress(serialize.dumps(super().reduce(compiled)), level=1)
+
+    def rebuild(self, target_context: Any, payload: bytes) -> Any:
+        return super().rebuild(target_context, pickle.loads(zlib.decompress(payload)))
+
+
+class _SelfRepairingCache(caching.FunctionCache):
+    """A kernel that cannot be read is compiled again, and one that cannot be stored still runs."""
+
+    _impl_class = _ChecksummedCode
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(signature, target_context)
+        except Exception:  # what a damaged file raises depends on where the damage is
+            try:
+                self.flush()
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(signature, compiled)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -16,10 +49,10 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     # numba notices changes to the kernel's own file only, but caches the code that it calls too.
     folders = Path(function.__code__.co_filename).parent, Path(__file__).parent
     function.__qualname__ += f"_{_fingerprint(*folders)}"
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # No folder can be written to, as in a read-only container.
-        return numba.njit(**options)(function)
+    compiled: Any = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # No folder can be written to, as in a read-only container.
+        compiled._cache = _SelfRepairingCache(function)
+    return compiled
 
 
 def inner(function: Callable[..., Any]) -> Callable[..., Any]:

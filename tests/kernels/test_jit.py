@@ -1,6 +1,10 @@
+import runpy
 import subprocess
 import sys
 from pathlib import Path
+
+import numba
+import pytest
 
 from sed_aug.kernels.jit import kernel
 
@@ -25,3 +29,27 @@ def test_a_cached_kernel_follows_a_change_in_the_code_that_it_calls(tmp_path):
             value.encode()
         ]
     assert list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[: len(data) // 2],
+        lambda data: data[: len(data) // 4] + bytes(64) + data[len(data) // 4 + 64 :],
+    ],
+)
+def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch, suffix, damage):
+    def hits():
+        double = runpy.run_path(str(tmp_path / "double.py"), run_name="double")["double"]
+        assert double(21) == 42
+        return sum(double.stats.cache_hits.values())
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    source = "from sed_aug.kernels.jit import kernel\n@kernel\ndef double(x): return 2 * x"
+    (tmp_path / "double.py").write_text(source)
+    assert (hits(), hits()) == (0, 1)
+    [file] = tmp_path.rglob(f"*.{suffix}")
+    file.write_bytes(damage(file.read_bytes()))
+    assert (hits(), hits()) == (0, 1)
