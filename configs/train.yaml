@@ -7,11 +7,14 @@ defaults:
   - trainer: default
   - experiment: null
   - search: null
+  - override hydra/job_logging: stdout  # the run opens its log once it has claimed its folder
 
 seed: 0  # weights, order of clips and augmentation; scenes have data.seed
 monitor: psds1  # the validation score that picks the checkpoint
 
 checkpoint: null  # a checkpoint or run folder whose weights to start from
+assume_unseen: false  # for an older checkpoint whose data is gone: none of this data trained it
+overwrite: false  # replace the run, or the files, in hydra.run.dir
 resume: false  # go on from last.ckpt in hydra.run.dir, if there is one
 teacher: null  # see experiment=mean_teacher
 preview: null  # every so many epochs, draw a training batch before and after the chain
@@ -47,6 +50,10 @@ scoring:
   threshold: 0.5
 
 hydra:
+  output_subdir: null  # the run writes .hydra too
+  callbacks:
+    keep_earlier_sweep:
+      _target_: sed_aug.training.launch.KeepEarlierSweep
   job:
     name: train_sed
   run:

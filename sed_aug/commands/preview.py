@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -10,6 +11,11 @@ if TYPE_CHECKING:
 
     from sed_aug import Batch
     from sed_aug.data import SEDDataModule
+
+_FILES = (
+    "preview.png",
+    *(f"clip_{n}_{side}.wav" for n in ("[0-9]", "[0-9][0-9]") for side in ("before", "after")),
+)
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -19,14 +25,33 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _preview(config: Any) -> None:
-    import numpy as np
     from hydra.core.hydra_config import HydraConfig
+
+    from sed_aug import arguments
+    from sed_aug.storage import refuse_to_replace, sole_writer
+
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    with sole_writer(folder):
+        earlier = [file for pattern in _FILES for file in folder.glob(pattern)]
+        if not arguments.flag("overwrite", config.overwrite):
+            refuse_to_replace(earlier, "overwrite=true")
+        with TemporaryDirectory(prefix=".", dir=folder) as staging:
+            remarks = _draw(config, Path(staging))
+            for file in earlier:  # or sounds of the earlier picture would lie beside the new one
+                file.unlink()
+            for file in list(Path(staging).iterdir()):
+                file.replace(folder / file.name)
+    print(f"The picture is {folder / 'preview.png'}", *remarks, sep="\n")
+
+
+def _draw(config: Any, folder: Path) -> list[str]:
+    """Writes the picture and the sounds, and returns what there is to say about the sounds."""
+    import numpy as np
 
     from sed_aug import arguments
     from sed_aug.pictures import Ruler, before_after_figure
     from sed_aug.pictures.audition import Audition
     from sed_aug.pictures.before_after import MAX_CLIPS
-    from sed_aug.storage import replacing
     from sed_aug.training.assembly import Assembly
 
     count = arguments.integer("clips", config.clips, 1, MAX_CLIPS)
@@ -39,7 +64,6 @@ def _preview(config: Any) -> None:
     audition = Audition(batch, parts.chain, data.extractor, rng, epoch)
     rows = range(min(count, batch.clips))
 
-    folder = Path(HydraConfig.get().runtime.output_dir)
     figure = before_after_figure(
         audition.before,
         audition.after,
@@ -49,15 +73,14 @@ def _preview(config: Any) -> None:
         names=[f"{row + 1}: {name}" for row, name in enumerate(names)],
         titles=("before", f"after {'+'.join(parts.settings.get('aug', {})) or 'none'}"),
     )
-    with replacing(folder / "preview.png") as partial:
-        figure.savefig(partial, format="png")
-    print(f"The picture is {folder / 'preview.png'}")
-    if wants_audio:
-        made = "resynthesised from the features" if audition.resynthesises else "the real waveform"
-        lowered = audition.write(folder, rows)
-        print(f"Beside it are clip_N_before.wav and clip_N_after.wav, which is {made}.")
-        if lowered:
-            print(f"All of them are {lowered:.1f} dB quieter, so that none clips.")
+    figure.savefig(folder / "preview.png")
+    if not wants_audio:
+        return []
+    made = "resynthesised from the features" if audition.resynthesises else "the real waveform"
+    remarks = [f"Beside it are clip_N_before.wav and clip_N_after.wav, which is {made}."]
+    if lowered := audition.write(folder, rows):
+        remarks.append(f"All of them are {lowered:.1f} dB quieter, so that none clips.")
+    return remarks
 
 
 def _training_clips(

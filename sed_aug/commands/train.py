@@ -13,9 +13,9 @@ def _train(config: Any) -> float:
     # Imported late, so that --help and a misspelt name need not wait for Lightning.
     from lightning.fabric.utilities.exceptions import MisconfigurationException
 
-    from sed_aug.training.run import Run
+    from sed_aug.training.run import train_in_folder
 
     try:
-        return Run(config).train_and_test()
+        return train_in_folder(config)
     except MisconfigurationException as error:
         raise ValueError(str(error)) from error

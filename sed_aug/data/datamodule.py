@@ -1,7 +1,6 @@
 """The LightningDataModule."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -33,10 +32,7 @@ from sed_aug.scale import Scale
 from sed_aug.storage import check_version
 
 STATE_VERSION = 1
-_ON_RESUME = {
-    "train": "the run does not go on as it would have",
-    "val": "new validation scores cannot be compared with the earlier ones",
-}
+_CHECKED_ON_RESUME = "train", "val"
 
 
 class SEDDataModule(DataModule):
@@ -191,17 +187,21 @@ class SEDDataModule(DataModule):
             # Workers start on the first batches before Lightning tells the sampler the epoch.
             self.sampler.fixed_seed, self.sampler.epoch = state_dict["seed"], state_dict["epoch"]
             if self.trainer is not None and self.trainer.state.fn == "fit":
-                self._warn_of_changes(state_dict.get("fingerprints", {}))
+                self._refuse_changes(state_dict.get("fingerprints", {}))
 
     @cached_property
     def _fingerprints(self) -> dict[str, str]:
-        return {split: fingerprint(self.corpus.splits.get(split, ())) for split in _ON_RESUME}
+        return {
+            split: fingerprint(self.corpus.splits.get(split, ())) for split in _CHECKED_ON_RESUME
+        }
 
-    def _warn_of_changes(self, fingerprints: Mapping[str, str]) -> None:
-        for split, consequence in _ON_RESUME.items():
-            if fingerprints.get(split, now := self._fingerprints[split]) != now:
-                message = f"the {split} clips or their labels have changed since the checkpoint"
-                warnings.warn(f"{message}, so {consequence}", stacklevel=1)
+    def _refuse_changes(self, fingerprints: Mapping[str, str]) -> None:
+        for split, now in self._fingerprints.items():
+            if fingerprints.get(split, now) != now:
+                raise ValueError(
+                    f"cannot resume, since the {split} clips or their labels have changed: to "
+                    "train on other data, load the checkpoint's weights and leave out ckpt_path"
+                )
 
     def _check_sizes(self) -> None:
         front = self.front_end

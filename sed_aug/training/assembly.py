@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from sed_aug.batch import Batch
 from sed_aug.data import Corpus, SEDDataModule, with_fewer_labels
 from sed_aug.data.stored_streams import embedding_size
 from sed_aug.training.launch import is_sweep
+from sed_aug.training.provenance import Provenance
 
 _LOADER_KEYS = (
     *("keep_gaps", "batch_size", "num_workers", "features_on", "keep_in_memory", "window_seconds"),
@@ -28,10 +30,13 @@ class Assembly:
     """Building one checks these settings and all the data. Weights are drawn from `seed`.
 
     `whole_chain` is `chain` with the front end in its place, if training batches are waveforms.
-    `corpus` is the config's, for a caller that has loaded it already.
+    `corpus` is the config's, for a caller that has loaded it already. `resumed` is the
+    checkpoint that the run goes on from.
     """
 
-    def __init__(self, config: DictConfig, corpus: Corpus | None = None) -> None:
+    def __init__(
+        self, config: DictConfig, corpus: Corpus | None = None, resumed: Path | None = None
+    ) -> None:
         self.settings = settings = resolved(config)
         self.seed = arguments.integer("seed", settings["seed"], 0, 2**32 - 1)
         torch.manual_seed(self.seed)
@@ -40,6 +45,8 @@ class Assembly:
         self.on_waveforms = bool(len(on_waveform.augmentations))
         self.front_end = _built(settings["features"], "features")
         corpus = corpus or _built(corpus_settings(settings["data"]), "data")
+        self.provenance = Provenance(corpus, settings, resumed)
+        corpus = self.provenance.corpus
         if (kept := settings["data"].get("keep_labels")) is not None:
             if not isinstance(kept, Mapping):
                 raise TypeError(f"data.keep_labels must be {{strong: N, weak: N}}, got {kept!r}")

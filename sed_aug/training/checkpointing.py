@@ -1,5 +1,6 @@
 """Keeping the best model, and the last one to resume from."""
 
+import io
 import os
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,7 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
 from sed_aug.storage import replacing
-from sed_aug.training.run_folder import RunFolder
-from sed_aug.training.stored_model import load_checkpoint
+from sed_aug.training.stored_model import RECORD_KEY, load_checkpoint
 
 
 class _InMovableFolder(ModelCheckpoint):
@@ -59,17 +59,16 @@ class LastCheckpoint(_InMovableFolder):
             super().on_train_epoch_end(trainer, pl_module)
 
 
-class DropEarlierRun(Callback):
-    """Deletes the run that this one replaces, once there is a new model."""
+class RecordRecordings(Callback):
+    """Adds to each checkpoint the record of the recordings that trained it."""
 
-    def __init__(self, folder: RunFolder) -> None:
-        self.folder = folder
+    def __init__(self, record: dict[str, Any]) -> None:
+        self.record = record
 
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        if trainer.is_global_zero:
-            self.folder.drop_earlier()
+        checkpoint[RECORD_KEY] = self.record
 
 
 class WholeCheckpoints(TorchCheckpointIO):
@@ -78,8 +77,9 @@ class WholeCheckpoints(TorchCheckpointIO):
     def save_checkpoint(
         self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
     ) -> None:
+        torch.save(checkpoint, buffer := io.BytesIO())  # torch's own writer hides a full disk
         with replacing(Path(path)) as partial:
-            torch.save(checkpoint, partial)
+            partial.write_bytes(buffer.getbuffer())
 
     def load_checkpoint(self, path: str | Path, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Without running code, which Lightning before 2.6 has no option for."""

@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 _IDLE = (
+    "assume_unseen",
     "data.cache_dir",
     "data.keep_in_memory",
     "data.num_workers",
+    "overwrite",
     "preview",
     "resume",
     "trainer.default_root_dir",

@@ -1,6 +1,7 @@
 """What lets a run go on as if it had never stopped."""
 
 import csv
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,67 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import CSVLogger
+
+from sed_aug.data.corpus import SUPERVISIONS, Corpus, fingerprint
+from sed_aug.training.idle_settings import is_idle
+from sed_aug.training.launch import typed_keys
+from sed_aug.training.run_folder import BEST
+from sed_aug.training.stored_model import StoredModel, read_model, upgrade_settings
+
+_MAY_CHANGE_ON_RESUME = "microphone", "trainer.max_epochs", "trainer.max_time"
+
+
+def refuse_changes(
+    last: Path, settings: dict[str, Any], corpus: Corpus, fingerprints: Mapping[str, str]
+) -> None:
+    """Raises unless the run in `last` can go on with these settings and data."""
+    stored = read_model(last)
+    if last.with_name(BEST).exists():
+        read_model(last.with_name(BEST))  # so that damage is found now, and not after training
+    changes = list(_changed_settings(stored, settings))
+    if stored.classes != list(corpus.classes):
+        changes.append(f"the classes were {stored.classes} and are {list(corpus.classes)}")
+    if stored.epochs > (epochs := settings["trainer"]["max_epochs"]):
+        changes.append(f"it has trained for {stored.epochs} epochs, more than max_epochs={epochs}")
+    samples = stored.record["fingerprints"] if stored.record else {}
+    changes += [
+        f"the recordings or labels of {split} have changed"
+        for split, clips in corpus.splits.items()
+        if samples.get(split) not in (None, fingerprints[split])
+        or stored.clip_fingerprints.get(split) not in (None, fingerprint(clips))
+    ]
+    if changes:
+        raise ValueError(
+            f"cannot resume {last.parent}, since {'; '.join(changes[:5])}. Undo that, or start a "
+            "run in another folder, where checkpoint= can name this one"
+        )
+
+
+def _changed_settings(stored: StoredModel, settings: dict[str, Any]) -> Iterator[str]:
+    old, new = dict(_leaves(stored.settings)), dict(_leaves(settings))
+    typed = typed_keys()
+    for key in old | new:
+        # Checkpoints without a record are of a release whose configs had fewer settings.
+        is_later_default = stored.record is None and key not in old and key not in typed
+        is_later_default &= key.count(".") < 2 and "trainer." not in key
+        is_free = is_later_default or is_idle(key, _MAY_CHANGE_ON_RESUME)
+        if old.get(key) != new.get(key) and not is_free:
+            yield f"{key} was {old.get(key)!r} and is {new.get(key)!r}"
+
+
+def _leaves(settings: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    if prefix == "":
+        settings = upgrade_settings(settings)
+        # It numbers the groups, and comparing key by key would miss it.
+        quotas = settings.get("data", {}).get("quotas") or {}
+        yield "the order of the sources", [name for name in quotas if name not in SUPERVISIONS]
+        yield "the chain", "+".join(settings.get("aug", {})) or "none"
+    for name, value in settings.items():
+        if isinstance(value, dict):
+            yield f"{prefix}{name}", "set"
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
 
 
 class SeedEachBatch(Callback):

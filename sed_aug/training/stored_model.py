@@ -1,6 +1,7 @@
 """What the recipe's checkpoints hold under "sed_aug", and reading it without running any code."""
 
 import pickle
+import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from sed_aug import arguments
 from sed_aug.storage import check_version
 
 CHECKPOINT_VERSION = 2
+RECORD_KEY, RECORD_VERSION = "sed_aug_recordings", 1
 _CLIP_SECONDS_IF_UNKNOWN = 10.0
 _ZIP_SIGNATURE = b"PK\x03\x04"
 # Each with the value that every CRNN had before the option existed.
@@ -32,6 +34,9 @@ class StoredModel(NamedTuple):
     settings: dict[str, Any]
     weights: dict[str, Tensor]  # of the network that was scored
     clip_seconds: float  # the longest training clip or window
+    record: dict[str, Any] | None  # of the recordings that trained it, which older ones lack
+    clip_fingerprints: dict[str, str]  # by split, as the DataModule stores them
+    epochs: int  # the finished ones
 
 
 def entry(
@@ -69,7 +74,11 @@ def read_model(path: str | Path) -> StoredModel:
         named = checkpoint["state_dict"].items()
         weights = {key.removeprefix(prefix): each for key, each in named if key.startswith(prefix)}
         seconds = arguments.positive("clip_seconds", seconds or _CLIP_SECONDS_IF_UNKNOWN)
-        return StoredModel(path, list(stored["classes"]), settings, weights, seconds)
+        if (record := checkpoint.get(RECORD_KEY)) is not None:
+            check_version("its record of recordings", record["version"], RECORD_VERSION)
+        clips = checkpoint.get("SEDDataModule", {}).get("fingerprints", {})
+        classes, epochs = list(stored["classes"]), checkpoint.get("epoch", -1) + 1
+        return StoredModel(path, classes, settings, weights, seconds, record, clips, epochs)
     except KeyError as error:
         raise ValueError(f"{path} lacks the entry {error}") from error
     except (AttributeError, TypeError, ValueError) as error:
@@ -83,8 +92,10 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         # In its older formats, torch before 2.6 can run code in spite of weights_only.
         if file.read(len(_ZIP_SIGNATURE)) != _ZIP_SIGNATURE:
             raise ValueError(f"{path} is no checkpoint, or is damaged: it is not a zip archive")
-        file.seek(0)
         try:
+            if name := zipfile.ZipFile(file).testzip():  # torch does not check them
+                raise zipfile.BadZipFile(f"the checksum of {name} does not match")
+            file.seek(0)
             checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise ValueError(

@@ -1,9 +1,8 @@
-import re
 import signal
-from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 import torch
 
 pytest.importorskip("hydra")
@@ -20,6 +19,7 @@ from tests.training.running import (
     start,
     two_tones,
 )
+from tests.training.test_run_folder import files_in
 
 # Dies in the middle of the third epoch, with no chance to clean up, while a file `kill` exists.
 MORTAL = """
@@ -139,19 +139,37 @@ def test_sigterm_is_no_success(train, monkeypatch):
         train(*TINY)
 
 
-def test_going_on_with_other_labels_is_pointed_out(tmp_path, train, recwarn):
-    def changes(epochs):
-        recwarn.clear()
-        train(*options, f"trainer.max_epochs={epochs}")
-        found = (re.match("the (.*) clips or their labels", str(each.message)) for each in recwarn)
-        return [match[1] for match in found if match]
+def test_a_resume_with_other_data_or_settings_is_refused_and_changes_nothing(tmp_path, train):
+    def refused(message, *words):
+        with pytest.raises(SystemExit, match=f"cannot resume .*{message}"):
+            train(*options, *words)
+        assert files_in(without=None) == before
 
-    options = *two_tones(tmp_path), "resume=true", "hydra.run.dir=run"
-    assert changes(1) == changes(2) == []
-    for epochs, split in enumerate(["train", "val"], start=3):
-        table = tmp_path / f"{split}.tsv"
-        table.write_text(table.read_text().replace("low", "high", 1))
-        assert changes(epochs) == [split]
+    options = *two_tones(tmp_path), "resume=true", "hydra.run.dir=run", "trainer.max_epochs=2"
+    train(*options)
+    before = files_in()
+    refused("trained for 2 epochs", "trainer.max_epochs=1")
+    refused(r"aug\.shift was None", "+aug.shift._target_=sed_aug.TimeShift")
+    for split in "train", "val", "test":
+        text = (table := tmp_path / f"{split}.tsv").read_text()
+        table.write_text(text.replace("low", "high", 1))
+        refused(f"labels of {split} have changed")
+        table.write_text(text)
+    samples, rate = soundfile.read("audio/0.wav")
+    soundfile.write("audio/0.wav", samples[::-1], rate)
+    refused("recordings or labels of train have changed")
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_setting_that_is_added_with_a_plus_is_refused(tmp_path, train, has_record):
+    options = *TINY, "trainer.max_epochs=1", "resume=true", "hydra.run.dir=run"
+    train(*options, "~optim.lr", "~optim.warm_up")
+    if not has_record:
+        stored = checkpoint(tmp_path / "run", "last")
+        del stored["sed_aug_recordings"]
+        torch.save(stored, "run/last.ckpt")
+    with pytest.raises(SystemExit, match=r"optim\.lr was None and is 0\.1"):
+        train(*options, "~optim.warm_up", "~optim.lr", "+optim.lr=0.1")
 
 
 def test_no_model_is_lost_or_misread(tmp_path, train):
@@ -179,21 +197,16 @@ def test_no_model_is_lost_or_misread(tmp_path, train):
 def test_a_finished_run_outlives_one_that_fails_on_its_data(tmp_path, train, capsys):
     options = *two_tones(tmp_path), "trainer.max_epochs=1", "hydra.run.dir=run"
     train(*options)
-    names = "best.ckpt", "last.ckpt", "metrics.json", "config.yaml", "logs/metrics.csv"
-    before = {Path(name).name: Path("run", name).read_bytes() for name in names}
+    before = files_in()
     for clip in range(15):
         np.save(f"{clip}.npy", np.full((2, 3), np.nan if clip == 9 else 0))
     for _ in range(2):
         with pytest.raises(SystemExit, match=r"9\.npy must be finite"):
-            train(*options, "data.embeddings=.")
-    kept = Path("run/being_replaced")
-    assert {file.name: file.read_bytes() for file in kept.iterdir()} == before
-    with pytest.raises(SystemExit, match="would replace"):
-        train(*options, f"checkpoint={kept}")
+            train(*options, "data.embeddings=.", "overwrite=true")
+    assert files_in(without=None) == before
     with pytest.raises(SystemExit, match="would refuse"):
         check_data.main([*options[:3], "data.embeddings=."])
     assert "9.npy must be finite" in capsys.readouterr().out
     np.save("9.npy", np.zeros((2, 3)))
-    train(*options, "data.embeddings=.", "resume=true")
+    train(*options, "data.embeddings=.", "overwrite=true")
     assert checkpoint(tmp_path / "run")["sed_aug"]["settings"]["data"]["embeddings"] == "."
-    assert not kept.exists()

@@ -1,0 +1,220 @@
+"""Which recordings have trained a model, so that none of them is ever scored."""
+
+import csv
+import inspect
+import io
+import posixpath
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from sed_aug import arguments
+from sed_aug.data import folder_recordings, folder_scenes, labelled_recordings, with_fewer_labels
+from sed_aug.data.audio_file import AudioFile
+from sed_aug.data.corpus import Clip, Corpus, fingerprint
+from sed_aug.data.identity import (
+    data_fingerprint,
+    find_shared_recordings,
+    sample_digests,
+    source_files,
+)
+from sed_aug.data.scenes import SceneMixer
+from sed_aug.data.splitting import RandomlySplitCorpus, split_by_recording
+from sed_aug.training.stored_model import RECORD_VERSION, StoredModel, read_model
+
+_SOURCES: dict[str, Callable[..., Corpus]] = {
+    f"sed_aug.data.{source.__name__}": source
+    for source in (folder_recordings, labelled_recordings, folder_scenes)
+}
+_LONGEST_CHAIN = 100  # of older checkpoints, whose paths could by now lead in a circle
+
+
+class History(NamedTuple):
+    """Of a checkpoint and those that it started from. Recordings go by their `sample_digest`."""
+
+    trained: frozenset[str] = frozenset()
+    held_out: Mapping[str, str] = {}  # "val" or "test"
+    is_complete: bool = True
+
+
+class Provenance:
+    """Splits `corpus` as the checkpoint that is resumed or started from requires, or refuses it."""
+
+    def __init__(self, corpus: Corpus, settings: dict[str, Any], resumed: Path | None) -> None:
+        self.corpus, self._history = corpus, History()
+        self._data = settings["data"]
+        assume_unseen = arguments.flag("assume_unseen", settings.get("assume_unseen", False))
+        source = settings.get("checkpoint")
+        if resumed is not None:
+            last = read_model(resumed)
+            if last.record is not None:
+                self._history = self._history_of(last)
+                self._restore_split()
+                return
+            self._restore_split_by_lot(resumed)
+        if source is None:
+            return
+        stored = read_model(str(source))
+        self._history = self._history_of(stored)
+        if resumed is None:
+            self._split_around(stored)
+        self._refuse_to_score_trained(stored, assume_unseen)
+
+    @cached_property
+    def digests(self) -> dict[Path, str]:
+        return sample_digests(chain(*self.corpus.splits.values()))
+
+    def fingerprints(self, corpus: Corpus) -> dict[str, str]:
+        """`corpus` is this one, possibly with fewer labels."""
+        return {name: data_fingerprint(each, self.digests) for name, each in corpus.splits.items()}
+
+    def record(self, corpus: Corpus) -> dict[str, Any]:
+        """For this run's checkpoints."""
+        digests = {split: {self.digests[p] for p in self._files(split)} for split in corpus.splits}
+        return {
+            "version": RECORD_VERSION,
+            "trained": sorted(digests.pop("train") | self._history.trained),
+            "held_out": {split: sorted(each) for split, each in digests.items()},
+            "is_complete": self._history.is_complete,
+            "fingerprints": self.fingerprints(corpus),
+        }
+
+    def table(self) -> str:
+        """The text of splits.tsv, which is empty for generated sounds."""
+        rows = [
+            (s, path, self.digests[path]) for s in self.corpus.splits for path in self._files(s)
+        ]
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter="\t", lineterminator="\n")
+        writer.writerows([("split", "filename", "sample_digest"), *rows] if rows else [])
+        return text.getvalue()
+
+    def _files(self, split: str) -> list[Path]:
+        return sorted({path for clip in self.corpus.splits[split] for path in source_files(clip)})
+
+    def _digest_of(self, clip: Clip) -> str:
+        return self.digests[source_files(clip)[0]]
+
+    def _restore_split(self) -> None:
+        if isinstance(corpus := self.corpus, RandomlySplitCorpus):
+            splits: dict[str, list[Clip]] = {split: [] for split in corpus.splits}
+            for clip in corpus.clips:
+                split = self._history.held_out.get(self._digest_of(clip), "train")
+                splits.setdefault(split, []).append(clip)
+            self.corpus = replace(corpus, splits=splits)
+
+    def _restore_split_by_lot(self, resumed: Path) -> None:
+        if isinstance(corpus := self.corpus, RandomlySplitCorpus):
+            self.corpus = _split_by_lot(corpus, corpus.clips)
+            files = {
+                split: [cast(AudioFile, clip.audio) for clip in clips]
+                for split, clips in self.corpus.splits.items()
+            }
+            if shared := next(find_shared_recordings(files), None):
+                raise ValueError(
+                    f"cannot resume {resumed.parent}, since {shared}. A new run does that itself"
+                )
+
+    def _split_around(self, stored: StoredModel) -> None:
+        """With the checkpoint's shares, the recordings that it held out stay in their split too."""
+        if not isinstance(corpus := self.corpus, RandomlySplitCorpus):
+            return
+        earlier, history = stored.settings.get("data", {}), self._history
+        same_shares = all(earlier.get(k) == self._data.get(k) for k in ("val_share", "test_share"))
+        places = {**(history.held_out if same_shares else {})}
+        places |= dict.fromkeys(history.trained, "train")
+        digests = {clip.id: self._digest_of(clip) for clip in corpus.clips}
+        fixed = {name: places[digest] for name, digest in digests.items() if digest in places}
+        trained = {name: split for name, split in fixed.items() if split == "train"}
+        for each in fixed, trained:
+            with suppress(ValueError):
+                splits = split_by_recording(
+                    corpus.clips, corpus.shares, corpus.seed, corpus.groups, each
+                )
+                self.corpus = replace(corpus, splits=splits)
+                return
+        if trained:
+            raise ValueError(
+                f"{stored.path} was trained on {len(trained)} of these {len(digests)} recordings, "
+                "which leaves too few with events to validate and test on: add new recordings"
+            )
+
+    def _refuse_to_score_trained(self, stored: StoredModel, assume_unseen: bool) -> None:
+        scored = [(s, path) for s in self.corpus.splits if s != "train" for path in self._files(s)]
+        if seen := [each for each in scored if self.digests[each[1]] in self._history.trained]:
+            split, path = seen[0]
+            raise ValueError(
+                f"{stored.path} was trained on {len(seen)} of the recordings that would be scored, "
+                f"such as {path} in {split}, so the scores would be too high: move them to train"
+            )
+        if scored and not self._history.is_complete and not assume_unseen:
+            raise ValueError(
+                f"{stored.path}, or a checkpoint that it started from, does not record which "
+                "recordings trained it, and its data is no longer as its settings describe it. "
+                "Put that data back as it was or, if none of the present recordings trained it, "
+                "add assume_unseen=true"
+            )
+
+    def _history_of(self, stored: StoredModel, depth: int = 0) -> History:
+        if (record := stored.record) is not None:
+            held_out = {each: split for split, all_ in record["held_out"].items() for each in all_}
+            return History(frozenset(record["trained"]), held_out, record["is_complete"])
+        own, earlier = self._history_from_settings(stored), History()
+        if (source := stored.settings.get("checkpoint")) is not None:
+            earlier = History(is_complete=False)
+            with suppress(OSError, ValueError):
+                if depth < _LONGEST_CHAIN:
+                    earlier = self._history_of(read_model(str(source)), depth + 1)
+        is_complete = own.is_complete and earlier.is_complete
+        return History(own.trained | earlier.trained, own.held_out, is_complete)
+
+    def _history_from_settings(self, stored: StoredModel) -> History:
+        """For a checkpoint without a record: loads its data again, if that is still the same."""
+        data = stored.settings.get("data", {})
+        if data.get("_target_") == "sed_aug.data.synthetic_scenes":
+            return History()
+        expected = stored.clip_fingerprints.get("train")
+        # Where its data may have moved to, which only a fingerprint can confirm.
+        roots = [data.get("root"), *([self._data.get("root")] if expected else [])]
+        for root in filter(None, dict.fromkeys(roots)):
+            with suppress(OSError, TypeError, ValueError):
+                for corpus in _reload(data | {"root": root}):
+                    kept = data.get("keep_labels")
+                    clips = (with_fewer_labels(corpus, **kept) if kept else corpus).splits["train"]
+                    if expected in (None, fingerprint(clips)):
+                        digests = {s: sample_digests(c).values() for s, c in corpus.splits.items()}
+                        trained = frozenset(digests.pop("train"))
+                        return History(trained, {d: s for s in digests for d in digests[s]})
+        return History(is_complete=False)
+
+
+def _reload(data: dict[str, Any]) -> Iterator[Corpus]:
+    """What the stored settings may have loaded. A checkpoint can name only the shipped sources."""
+    if (source := _SOURCES.get(str(data.get("_target_")))) is None:
+        return
+    names = {*inspect.signature(source).parameters}
+    if source is folder_scenes:
+        names |= {*inspect.signature(SceneMixer).parameters}
+        data = data | {"scenes": {"train": data.get("scenes", {}).get("train")}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        only_training = data | {"val": None, "test": None}
+        corpus = source(**{name: value for name, value in only_training.items() if name in names})
+    if not isinstance(corpus, RandomlySplitCorpus):
+        yield corpus
+        return
+    yield _split_by_lot(corpus, corpus.clips)
+    # The recordings may have been sorted into folders since.
+    bare = [replace(clip, id=posixpath.basename(clip.id)) for clip in corpus.clips]
+    yield _split_by_lot(corpus, sorted(bare, key=lambda clip: clip.id))
+
+
+def _split_by_lot(corpus: RandomlySplitCorpus, clips: Sequence[Clip]) -> Corpus:
+    """As in the runs whose checkpoints have no record, which knew neither copies nor classes."""
+    splits = split_by_recording(clips, corpus.shares, corpus.seed, spread_classes=False)
+    return Corpus(corpus.classes, splits)
