@@ -33,7 +33,8 @@ def preview(tmp_path, monkeypatch):
             return figure
 
         monkeypatch.setattr(sed_aug.pictures, "before_after_figure", record)
-        main([*SMALL, f"hydra.run.dir={tmp_path}", "hydra/job_logging=none", *words])
+        place = f"hydra.run.dir={tmp_path}", "overwrite=true"
+        main([*SMALL, *place, "hydra/job_logging=none", *words])
         return found
 
     return run
@@ -41,6 +42,21 @@ def preview(tmp_path, monkeypatch):
 
 def sound(folder, number, side):
     return soundfile.read(folder / f"clip_{number}_{side}.wav", dtype="float32")[0]
+
+
+def test_an_earlier_preview_gives_way_only_to_overwrite_and_success(preview, tmp_path):
+    def files():
+        return {path.name: path.read_bytes() for path in tmp_path.glob("[!.]*")}
+
+    (tmp_path / "config.yaml").write_text("mine")
+    preview("audio=true", "clips=2")
+    before = files()
+    for word, message in [("overwrite=false", "would be replaced"), ("clips=0", "clips must")]:
+        with pytest.raises(SystemExit, match=message):
+            preview("seed=1", word)
+        assert files() == before
+    preview()
+    assert files().keys() == {"config.yaml", "preview.png"}
 
 
 def test_it_draws_a_chain_and_its_audio_has_the_features_drawn(preview, tmp_path, monkeypatch):
