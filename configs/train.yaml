@@ -2,9 +2,9 @@ defaults:
   - _self_
   - aug: none
   - features: mel64
-  - data: synthetic
   - model: small
   - trainer: default
+  - data: synthetic  # after the groups whose defaults it can change
   - experiment: null
   - search: null
   - override hydra/job_logging: stdout  # the run opens its log once it has claimed its folder

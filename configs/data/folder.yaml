@@ -1,4 +1,6 @@
 # One folder of recordings with a label file beside each, or one table, split by recording.
+defaults: [/auto, _self_]
+
 _target_: sed_aug.data.folder_recordings
 root: ???
 audio: null

@@ -1,7 +1,7 @@
 # Scenes mixed from root/events/SPLIT/CLASS/ and root/backgrounds/SPLIT/.
 _target_: sed_aug.data.folder_scenes
 root: ???
-trim_db: null
+trim_db: 40
 channel: null  # counted from 0; null averages the channels
 scenes: {train: 300, val: 100, test: 300}
 duration: 5.12

@@ -1,5 +1,7 @@
 # Recordings that are already split. A split is a table, a folder of recordings with their label
 # files, {labels: ..., audio: ...}, or a list of these.
+defaults: [/auto, _self_]
+
 _target_: sed_aug.data.labelled_recordings
 root: ???
 train: train.tsv

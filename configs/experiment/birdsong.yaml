@@ -3,12 +3,15 @@
 defaults:
   - override /data: tables
   - override /features: birdsong
+  - override /trainer: default
 
 monitor: event_f1
 
 data:
   keep_gaps: true  # a syllable can be repeated after a pause of 3 ms
+  window_seconds: 30
   batch_size: 2
+  balance_classes: false
   keep_in_memory: true
 
 model:

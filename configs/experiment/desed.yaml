@@ -6,12 +6,17 @@ defaults:
   - override /features: dcase
   - override /data: desed
   - override /model: dcase
+  - override /trainer: default
 
 seed: 42
 
 data:
   quotas: {strong: 12, weak: 12, unlabelled: 24}
   batch_size: 24
+  window_seconds: 30
+  balance_classes: false
+  keep_gaps: false
+  keep_in_memory: false
   num_workers: 6
 
 teacher:
@@ -27,6 +32,10 @@ optim:
   warm_up: 0.25
   weak_weight: 1.0
   weak_on_strong: false
+
+scoring:
+  median_seconds: 0.45
+  collar: 0.2
 
 trainer:
   max_epochs: 200

@@ -53,12 +53,16 @@ def _draw(config: Any, folder: Path) -> list[str]:
     from sed_aug.pictures.audition import Audition
     from sed_aug.pictures.before_after import MAX_CLIPS
     from sed_aug.training.assembly import Assembly
+    from sed_aug.training.auto_settings import describe_derived
+    from sed_aug.training.earlier_settings import keep_earlier_settings
 
     count = arguments.integer("clips", config.clips, 1, MAX_CLIPS)
     wants_audio = arguments.flag("audio", config.audio)
-    last_epoch = max(config.trainer.max_epochs - 1, 0)
+    parts = Assembly(keep_earlier_settings(config))
+    for paragraph in describe_derived(parts.settings):
+        print(paragraph)
+    last_epoch = max(parts.settings["trainer"]["max_epochs"] - 1, 0)
     epoch = arguments.integer("epoch", last_epoch if config.epoch is None else config.epoch, low=0)
-    parts = Assembly(config)
     data, rng = parts.data, np.random.default_rng(parts.seed)
     batch, names = _training_clips(data, count, rng)
     audition = Audition(batch, parts.chain, data.extractor, rng, epoch)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from torch import Tensor
@@ -46,6 +46,7 @@ class Clip:
             heard anywhere in it, are known, or "unlabelled".
         confidences: for soft labels, one from 0 to 1 for each event.
         source: a name for the part of the data that it comes from, which quotas can use.
+        frequencies: the low and high bound of each event in hertz, if the labels have any.
     """
 
     id: str
@@ -55,6 +56,7 @@ class Clip:
     tags: tuple[str, ...] = ()
     confidences: tuple[float, ...] | None = None
     source: str | None = None
+    frequencies: tuple[tuple[float, float], ...] = field(default=(), compare=False)
 
     @property
     def true_events(self) -> tuple[Event, ...]:

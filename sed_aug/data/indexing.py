@@ -116,10 +116,12 @@ class Indexer:
         events = tuple(
             [_event(r[3:6] if r.offset <= end else (r.onset, end, r.event_label)) for r in kept]
         )
+        has_bounds = any(row.high_freq > 0 for row in kept)
+        bounds = tuple((row.low_freq, row.high_freq) for row in kept) if has_bounds else ()
         if all(row.confidence is None for row in kept):
-            return Clip(name, file, events)
+            return Clip(name, file, events, frequencies=bounds)
         soft = tuple(1.0 if row.confidence is None else row.confidence for row in kept)
-        return Clip(name, file, events, confidences=soft)
+        return Clip(name, file, events, confidences=soft, frequencies=bounds)
 
     def _note_unknown(self, rows: list[Row]) -> None:
         for row in rows:

@@ -38,13 +38,13 @@ class FileSound:
 
 
 def folder_scenes(
-    root: str | Path, trim_db: float | None = None, *, channel: int | None = None, **mixing: Any
+    root: str | Path, trim_db: float | None = 40, *, channel: int | None = None, **mixing: Any
 ) -> Corpus:
     """Scenes from `root`/events/SPLIT/CLASS/ and `root`/backgrounds/SPLIT/.
 
     Args:
         trim_db: cut off each event's start and end where they are this far below its peak.
-            Otherwise the whole file counts as the event.
+            With None the whole file counts as the event.
         channel: the channel to use, counted from 0. By default the channels are averaged.
         mixing: the arguments of `SceneMixer`.
     """
@@ -68,7 +68,7 @@ def folder_scenes(
         problems += [f"{path} is in no class's folder" for path in audio_files(parent, "*")]
         events = {folder.name: _sounds_in(folder, trim_db, channel, problems) for folder in folders}
         problems += [
-            f"{sound.path} is silent for all of a scene's {mixer.duration} s: set trim_db"
+            f"{sound.path} is silent for all of a scene's {mixer.duration} s: set trim_db=40"
             for sound in chain(*events.values())
             if sound.duration > mixer.duration
             and not sound.part(0, mixer.duration, _ANY_RATE).any()

@@ -66,6 +66,12 @@ def mel_filters(
     return bands if norm is None else bands * (2 / (edges[2:] - edges[:-2]))[:, None]
 
 
+def narrowest_mel_band(f_min: float, f_max: float, n_mels: int) -> float:
+    """The width in hertz, from foot to foot, of the lowest band on Slaney's scale."""
+    edges = _slaney_edges(f_min, f_max, n_mels + 2)
+    return float(edges[2] - edges[0])
+
+
 def _htk_edges(f_min: float, f_max: float, count: int) -> Tensor:
     """Frequencies in Hz, at equal distances in mels."""
     low, high = (2595 * math.log10(1 + hertz / 700) for hertz in (f_min, f_max))

@@ -7,24 +7,10 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from sed_aug import arguments, features
-from sed_aug.training.crnn import CRNN
+from sed_aug.data.measurements import Band
+from sed_aug.training.auto_settings import DERIVED
 from sed_aug.training.stored_model import StoredModel, read_model
-
-_OWN_PARTS = (
-    CRNN,
-    features.LogMel,
-    features.LogMel.preset,
-    features.Pipeline,
-    features.OnLabelGrid,
-    features.PCEN,
-    features.ClipNorm,
-    features.DatasetNorm,
-)
-_OWN_TARGETS = {
-    f"{module}.{part.__qualname__}"
-    for part in _OWN_PARTS
-    for module in (part.__module__, "sed_aug.features", "sed_aug")
-}
+from sed_aug.training.trusted import find_untrusted
 
 
 class Trained(NamedTuple):
@@ -39,6 +25,7 @@ class Trained(NamedTuple):
     scoring: dict[str, Any]
     channel: int | None
     path: Path
+    lowest_sample_rate: float  # of a recording that can hold the model's sounds
 
 
 def open_checkpoint(path: str | Path, trust: bool = False) -> Trained:
@@ -72,28 +59,29 @@ def _trained(stored: StoredModel, trust: bool) -> Trained:
         settings.get("scoring", {}),
         settings.get("data", {}).get("channel"),
         stored.path,
+        _lowest_sample_rate(settings, front_end),
     )
+
+
+def _lowest_sample_rate(settings: dict[str, Any], front_end: features.FrontEnd) -> float:
+    """As the run measured it. Otherwise the sounds are taken to fill the front end's band."""
+    if (measured := settings.get(DERIVED, {}).get("lowest_sample_rate")) is not None:
+        return arguments.number("lowest_sample_rate", measured, low=0)
+    mel = next((part for part in front_end.modules() if isinstance(part, features.LogMel)), None)
+    if mel is None:
+        return 0
+    # The bins just outside the filters, so that a band from 0 Hz starts there.
+    bins = mel.filters.any(0).nonzero()[:, 0].tolist() or [0]
+    hertz = mel.sample_rate / mel.n_fft
+    return 2 * Band(max(bins[0] - 1, 0) * hertz, bins[-1] * hertz).centre
 
 
 def _built(node: Mapping[str, Any], trust: bool, **extra: Any) -> Any:
     from hydra.utils import instantiate
 
-    if not trust:
-        _require_own(node)
+    if not trust and (name := find_untrusted(node)) is not None:
+        raise _untrusted(name)
     return instantiate({**node, "_target_": node["_target_"]}, _convert_="all", **extra)
-
-
-def _require_own(node: Any) -> None:
-    """Hydra calls any `_target_`, and an interpolation can make one."""
-    if isinstance(node, Mapping):
-        if "_target_" in node and node["_target_"] not in _OWN_TARGETS:
-            raise _untrusted(node["_target_"])
-        node = list(node.values())
-    if isinstance(node, list | tuple):
-        for item in node:
-            _require_own(item)
-    elif isinstance(node, str) and "${" in node:
-        raise _untrusted(node)
 
 
 def _untrusted(name: object) -> ValueError:

@@ -25,6 +25,7 @@ from sed_aug.training.scoring import median_frames, timed_scores
 
 MAX_WINDOW_SECONDS = 3600
 _BATCH_SECONDS = 60
+_BATCH_FRAMES = 8192  # label frames, of which a minute of bat calls has over 100,000
 
 
 class Predictor:
@@ -63,6 +64,7 @@ class Predictor:
         self.front_end = trained.front_end.to(self.device).eval()
         self.network = trained.network.to(self.device).eval()
         self.sample_rate = self.front_end.sample_rate
+        self._lowest_sample_rate = trained.lowest_sample_rate
         self._pool = trained.time_pool
         self.label_seconds = self._pool * self.front_end.hop_length / self.sample_rate
 
@@ -123,6 +125,13 @@ class Predictor:
     ) -> Iterator[ClipScores]:
         """`scores` in consecutive pieces, in memory that does not depend on the audio's length."""
         source = Source(audio, sample_rate, self.sample_rate, self.channel)
+        if source.sample_rate < self._lowest_sample_rate:
+            raise ValueError(
+                f"{source.name or 'the audio'} has a sample rate of {source.sample_rate} Hz and "
+                f"holds nothing above {source.sample_rate / 2:g} Hz, but the model listens for "
+                f"sounds around {self._lowest_sample_rate / 2:.0f} Hz. Use a recording made at a "
+                f"higher rate, ideally {self.sample_rate} Hz; resampling this one will not help"
+            )
         clip_id = clip_id or source.name
         if self._embeddings and clip_id is None:
             raise ValueError("a waveform needs a clip_id, by which to find its embeddings")
@@ -138,7 +147,8 @@ class Predictor:
     def _scored(
         self, windows: Iterator[Tensor], clip_id: str, duration: float
     ) -> Iterator[np.ndarray]:
-        size = math.ceil(_BATCH_SECONDS / (self._window_frames * self.label_seconds))
+        frames = min(_BATCH_SECONDS / self.label_seconds, _BATCH_FRAMES)
+        size = math.ceil(frames / self._window_frames)
         numbered = enumerate(windows)
         while batch := dict(islice(numbered, size)):
             yield from self._batch_scores(batch, clip_id, duration)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sed_aug import limits
 from sed_aug.data.audio_file import AudioFile
-from sed_aug.features import stream_audio
+from sed_aug.features import audio_info, stream_audio
 from sed_aug.ops.convert import as_tensor
 
 _PIECE_SAMPLES = 1 << 18
@@ -31,10 +31,11 @@ class Source:
             self.name = Path(audio).name
             self.duration = AudioFile.checked(Path(audio), False, channel).duration
             self._pieces = stream_audio(audio, target_rate, channel)
+            self.sample_rate = audio_info(audio).sample_rate
         else:
             import soxr
 
-            rate = target_rate if sample_rate is None else sample_rate
+            self.sample_rate = rate = target_rate if sample_rate is None else sample_rate
             samples = _checked_waveform(audio)
             self.duration = len(samples) / limits.check_sample_rate("sample_rate", rate)
             limits.check_resampling("the waveform", rate, target_rate)

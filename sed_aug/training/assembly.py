@@ -17,6 +17,8 @@ from sed_aug.augment.compose import around_front_end
 from sed_aug.batch import Batch
 from sed_aug.data import Corpus, SEDDataModule, with_fewer_labels
 from sed_aug.data.stored_streams import embedding_size
+from sed_aug.features import FrontEnd
+from sed_aug.training.auto_settings import AutoSettings
 from sed_aug.training.launch import is_sweep
 from sed_aug.training.provenance import Provenance
 
@@ -43,7 +45,6 @@ class Assembly:
         self.chain = _chain(settings)
         on_waveform, on_features = around_front_end(self.chain)
         self.on_waveforms = bool(len(on_waveform.augmentations))
-        self.front_end = _built(settings["features"], "features")
         corpus = corpus or _built(corpus_settings(settings["data"]), "data")
         self.provenance = Provenance(corpus, settings, resumed)
         corpus = self.provenance.corpus
@@ -51,16 +52,21 @@ class Assembly:
             if not isinstance(kept, Mapping):
                 raise TypeError(f"data.keep_labels must be {{strong: N, weak: N}}, got {kept!r}")
             corpus = with_fewer_labels(corpus, **kept)
+        auto = AutoSettings(settings, corpus)
+        auto.set_front_end()
+        self.front_end = _built(settings["features"], "features")
+        auto.set_model(self.front_end)
         if (embeddings := settings["data"].get("embeddings")) is not None:
             settings["model"]["embedding_size"] = embedding_size(corpus, embeddings)
         self.network = _built(
             settings["model"], "model", n_mels=self.front_end.n_mels, n_classes=len(corpus.classes)
         )
+        auto.set_training(self.front_end, self.network.time_pool, self.on_waveforms)
         self.data = self.data_for(corpus)
         if self.data.measured:  # so that a checkpoint holds all that its front end needs
             settings["features"]["step"].update(self.data.measured)
         around = Compose([on_waveform, self.data.extractor, on_features])
-        _rehearse(around, self.front_end.sample_rate)
+        _rehearse(around, self.front_end)
         self.whole_chain = around if self.on_waveforms else self.chain
 
     def data_for(self, corpus: Corpus, **changes: Any) -> SEDDataModule:
@@ -97,10 +103,11 @@ def _chain(settings: dict[str, Any]) -> Compose:
     return Compose(_built(step, f"aug.{name}") for name, step in steps.items())
 
 
-def _rehearse(chain: Compose, rate: int) -> None:
+def _rehearse(chain: Compose, front_end: FrontEnd) -> None:
     """Runs the chain once, so that what does not fit the front end fails before training."""
-    rng = np.random.default_rng(0)
-    noise = torch.from_numpy(rng.standard_normal((2, rate), np.float32))
+    rng, rate = np.random.default_rng(0), front_end.sample_rate
+    samples = max(rate, 32 * front_end.hop_length)
+    noise = torch.from_numpy(rng.standard_normal((2, samples), np.float32))
     try:
         copy.deepcopy(chain)(Batch(waveform=noise, sample_rate=rate), rng, epoch=0)
     except ValueError as error:

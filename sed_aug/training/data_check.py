@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -24,6 +24,7 @@ class Checked(NamedTuple):
     corpus: Corpus  # as much of it as could be loaded
     files: Iterable[Path]
     findings: Findings
+    settings: dict[str, Any]  # as training would have them, or empty if it would refuse them
 
 
 def check_data(config: DictConfig) -> Checked:
@@ -38,21 +39,25 @@ def check_data(config: DictConfig) -> Checked:
         for line in str(error).splitlines():
             findings.error("faults in the data", line)
         corpus = Corpus([], {})
-    note_suspects(corpus, _resolution(config, corpus, findings), findings)
+    resolution, settings = _try_settings(config, corpus, findings)
+    note_suspects(corpus, resolution, findings)
     sounds = (clip.audio for clips in corpus.splits.values() for clip in clips)
     files = list(dict.fromkeys(each.path for each in sounds if isinstance(each, AudioFile)))
     if not gathers and "root" in source:  # scenes are mixed from the files
         files = files or audio_files(Path(str(source["root"])))
-    return Checked(corpus, files, findings)
+    return Checked(corpus, files, findings, settings)
 
 
-def _resolution(config: DictConfig, corpus: Corpus, findings: Findings) -> Resolution:
+def _try_settings(
+    config: DictConfig, corpus: Corpus, findings: Findings
+) -> tuple[Resolution, dict[str, Any]]:
     """Builds all that training builds on the corpus, and notes what it would refuse."""
-    resolution = Resolution()
+    resolution, settings = Resolution(), {}
     if not corpus.classes:
-        return resolution
+        return Resolution(), {}
     try:
         parts = Assembly(keep_earlier_settings(config), corpus)
+        settings = parts.settings
         resolution = Resolution(parts.data.label_seconds)  # known even if the learner is refused
         detector, _ = learner(parts)
         resolution = resolution._replace(median_frames=detector.scorer.median_frames)
@@ -63,4 +68,4 @@ def _resolution(config: DictConfig, corpus: Corpus, findings: Findings) -> Resol
         if not findings.errors:  # otherwise this may only follow from those
             cause = error.__cause__ if isinstance(error, InstantiationException) else None
             findings.error("settings that do not fit the data", cause or error)
-    return resolution
+    return resolution, settings

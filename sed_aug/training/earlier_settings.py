@@ -1,4 +1,4 @@
-"""Settings of stored runs whose values in the shipped configs have changed since a release."""
+"""What a run takes from the checkpoint that it resumes or starts from."""
 
 import copy
 import logging
@@ -8,10 +8,21 @@ from typing import Any
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
+from sed_aug.training.auto_settings import AUTO, AUTO_KEYS, DERIVED
 from sed_aug.training.stored_model import ADDED_CRNN_OPTIONS, read_model
+from sed_aug.training.trusted import find_untrusted
 
-_OF_THE_WEIGHTS = (*(f"model.{name}" for name in ADDED_CRNN_OPTIONS), "features.step.span")
-_OF_THE_TRAINING = ("aug.dcase2023", "aug.filteraug_sed")
+# Values that were measured, or that the shipped configs have changed since a release.
+_OF_THE_WEIGHTS = (
+    *(f"model.{name}" for name in ADDED_CRNN_OPTIONS),
+    *("features.step.span", "features.step.mean", "features.step.std"),
+)
+_OF_THE_TRAINING = ("aug.dcase2023", "aug.filteraug_sed", "data.trim_db")
+# A run that starts from a checkpoint can have much more or less data, so it derives these anew.
+_OF_THE_AMOUNT = (
+    *("data.balance_classes", "data.keep_in_memory"),
+    *("trainer.max_epochs", "trainer.check_val_every_n_epoch"),
+)
 _ABSENT = object()
 
 log = logging.getLogger("sed_aug")
@@ -26,18 +37,52 @@ def keep_earlier_settings(config: DictConfig, resumed: Path | None = None) -> Di
     path = resumed or config.get("checkpoint")
     if path is None:
         return config
-    stored, kept = OmegaConf.create(read_model(str(path)).settings), copy.deepcopy(config)
-    for key in (*_OF_THE_WEIGHTS, *(_OF_THE_TRAINING if resumed else ())):
-        earlier, shipped = _value(stored, key), _value(config, key)
+    stored, kept = read_model(str(path)).settings, copy.deepcopy(config)
+    OmegaConf.set_struct(kept, False)
+    typed = _typed_keys()
+    brought = ("features", "model") if config.get("checkpoint") is not None else ()
+    keys = [group for group in brought if group not in typed]
+    for key in (*keys, *_OF_THE_WEIGHTS, *(_OF_THE_TRAINING if resumed else ())):
+        earlier, shipped = _stored_value(stored, key), _value(kept, key)
         if earlier is _ABSENT or shipped is _ABSENT or earlier == shipped:
             continue
-        OmegaConf.update(kept, key, earlier, merge=False, force_add=True)
-        for typed in _typed_keys():
-            if f"{typed}.".startswith(f"{key}.") and _value(config, typed) is not _ABSENT:
-                OmegaConf.update(kept, typed, _value(config, typed), merge=False, force_add=True)
+        OmegaConf.update(kept, key, earlier, merge=False)
+        for each in typed:
+            if f"{each}.".startswith(f"{key}.") and _value(config, each) is not _ABSENT:
+                OmegaConf.update(kept, each, _value(config, each), merge=False)
         if _value(kept, key) != shipped:
             log.info("Keeping %s as in %s: %s", key, path, earlier)
+    kept.model.pop("embedding_size", None)  # which is read from the embeddings
+    keys = [key for key in AUTO_KEYS if resumed or key not in _OF_THE_AMOUNT]
+    reasons = _fill_in(kept, stored, [key for key in keys if _value(config, key) == AUTO])
+    if reasons or DERIVED in stored:
+        derived = _stored_value(stored, DERIVED) if DERIVED in stored else {}
+        own = derived.get("reasons", {}) if resumed else {}
+        kept[DERIVED] = derived | {
+            "reasons": {k: own.get(k, "as in the checkpoint") for k in reasons}
+        }
     return kept
+
+
+def _fill_in(config: DictConfig, stored: dict[str, Any], keys: list[str]) -> list[str]:
+    """Gives `keys` their stored values, or drops those that had none. Returns the former."""
+    filled = []
+    for key in keys:
+        section, name = key.split(".")
+        if (earlier := _stored_value(stored, key)) is _ABSENT:
+            config[section].pop(name, None)
+        else:
+            config[section][name] = earlier
+            filled.append(key)
+    return filled
+
+
+def _stored_value(stored: dict[str, Any], key: str) -> Any:
+    """A checkpoint may come from anyone, so a value that could run code counts as absent."""
+    node: Any = stored
+    for name in key.split("."):
+        node = node.get(name, _ABSENT) if isinstance(node, dict) else _ABSENT
+    return node if key.startswith("aug.") or find_untrusted(node) is None else _ABSENT
 
 
 def _value(config: DictConfig, key: str) -> Any:

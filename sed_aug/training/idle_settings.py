@@ -8,6 +8,7 @@ _IDLE = (
     "data.cache_dir",
     "data.keep_in_memory",
     "data.num_workers",
+    "derived",
     "overwrite",
     "preview",
     "resume",

@@ -1,6 +1,6 @@
 """The LightningModule that the settings ask for."""
 
-import logging
+from typing import Any
 
 from lightning.pytorch import Callback
 
@@ -10,8 +10,7 @@ from sed_aug.training.detector import Detector
 from sed_aug.training.mean_teacher import MeanTeacher, TwoViews
 from sed_aug.training.scoring import Scorer
 from sed_aug.training.stored_model import StoredModel, read_model, upgrade_settings
-
-log = logging.getLogger("sed_aug")
+from sed_aug.training.trusted import find_untrusted
 
 
 def learner(parts: Assembly) -> tuple[Detector, Callback]:
@@ -37,12 +36,13 @@ def _start_from(stored: StoredModel, parts: Assembly) -> None:
             f"but the data has {list(parts.data.classes)}"
         )
     if (features := stored.settings["features"]) != parts.settings["features"]:
-        message = f"{stored.path} was trained on other features: {features}"
-        if parts.settings["trainer"]["max_epochs"] == 0:
-            raise ValueError(message)
-        log.warning(message)
+        raise ValueError(
+            f"{stored.path} was trained on other features: {features}. {_advice('features', features)}"
+        )
     model, wanted = stored.settings["model"], upgrade_settings(parts.settings)["model"]
-    another_model = ValueError(f"{stored.path} holds another model: {model}")
+    another_model = ValueError(
+        f"{stored.path} holds another model: {model}. {_advice('model', model)}"
+    )
     if any(
         wanted.get(key, value) != value and "dropout" not in key for key, value in model.items()
     ):
@@ -51,6 +51,12 @@ def _start_from(stored: StoredModel, parts: Assembly) -> None:
         parts.network.load_state_dict(stored.weights)
     except RuntimeError as error:
         raise another_model from error
+
+
+def _advice(group: str, stored: Any) -> str:
+    if find_untrusted(stored) is None:
+        return f"Leave out {group}= and {group}.*, and the checkpoint brings its own"
+    return f"A checkpoint brings only sed_aug's own classes, so name your file with {group}="
 
 
 def _refuse_idle_clips(parts: Assembly) -> None:

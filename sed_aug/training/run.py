@@ -15,6 +15,7 @@ from sed_aug.data import Corpus, SEDDataModule, through_microphone
 from sed_aug.data.corpus import SPLITS
 from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.assembly import Assembly
+from sed_aug.training.auto_settings import describe_derived
 from sed_aug.training.checkpointing import BestCheckpoint, LastCheckpoint, RecordRecordings
 from sed_aug.training.earlier_settings import keep_earlier_settings
 from sed_aug.training.engine import drop_notices, trainer_for, without_needless_warnings
@@ -28,7 +29,7 @@ from sed_aug.training.scoring import results_table
 _SECTIONS = (
     *("aug", "features", "data", "model", "trainer", "optim", "scoring", "monitor", "seed"),
     *("teacher", "preview", "microphone", "checkpoint", "resume"),
-    *("overwrite", "assume_unseen"),
+    *("overwrite", "assume_unseen", "derived"),
 )
 
 log = logging.getLogger("sed_aug")
@@ -89,6 +90,8 @@ class Run:
             sizes = ", ".join(f"{count} {split}" for split, count in self.sizes.items())
             chain = "+".join(self.settings.get("aug", {})) or "none"
             log.info("%s clips, %d classes, aug=%s", sizes, len(self.data.classes), chain)
+            for paragraph in describe_derived(self.settings):
+                log.info(paragraph)
             if self.folder.resumed is not None:
                 log.info("Resuming from %s", self.folder.resumed)
             self.folder.begin(OmegaConf.to_yaml(self.settings), self.provenance.table())

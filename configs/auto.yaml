@@ -1,0 +1,18 @@
+# @package _global_
+# What data=folder and data=tables add. Each `auto` is worked out from the training split.
+defaults:
+  - _self_
+  - override /features: auto
+  - override /model: auto
+  - override /trainer: auto
+
+data:
+  window_seconds: auto
+  batch_size: auto
+  balance_classes: auto
+  keep_gaps: auto
+  keep_in_memory: auto
+
+scoring:
+  median_seconds: auto
+  collar: auto

@@ -1,0 +1,5 @@
+# As many epochs as the amount of training audio calls for.
+defaults: [default, _self_]
+
+max_epochs: auto
+check_val_every_n_epoch: auto
