@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 from typing import Any
 
-from sed_aug import arguments
+from sed_aug import arguments, limits
 from sed_aug.data import Clip, Corpus
 from sed_aug.data.measurements import Band, Measurements
 from sed_aug.data.sampler import ClipSampler
@@ -28,12 +28,13 @@ AUTO_KEYS = (
 _BAND_MARGIN = 2 ** (1 / 3)
 _USUAL_FRAME, _USUAL_COLLAR, _USUAL_EVENT = 0.064, 0.2, 0.45  # seconds, as in DCASE task 4
 _USUAL_POOL = 4
-_FEWEST_FRAMES, _MOST_FRAMES = 6, 32  # label frames in a short event
-_WINDOW_FRAMES, _BATCH_FRAMES = 256, 1280  # label frames
+_FEWEST_FRAMES, _MOST_FRAMES = 5, 32  # label frames in a short event
+_WINDOW_FRAMES, _BATCH_FRAMES = 256, 640  # label frames
 _FEWEST_WINDOWS = 64
 _LONGEST_WEAK_CLIP = _LONGEST_MEDIAN = 30.0  # seconds
-_STEPS = 1500  # at least, and for each hour of audio
-_MOST_EPOCHS, _VALIDATIONS = 40, 10
+_USUAL_BATCHES = 500  # in an epoch; with more windows, the batches grow
+_FEWEST_STEPS, _STEPS_FOR_A_MINUTE = 1000, 500
+_MOST_EPOCHS, _VALIDATIONS = 100, 10
 _MEMORY_BYTES = 2e9
 
 
@@ -72,7 +73,8 @@ class AutoSettings:
             frame * _USUAL_POOL, 1.5 * rate / width, 0 if chosen in (AUTO, None) else chosen
         )
         why = "spans four hops, and resolves the narrowest mel band"
-        n_fft = self._set("features.n_fft", 2 ** math.ceil(math.log2(least)), why)
+        most = min(limits.MAX_N_FFT, limits.MAX_HOPS_PER_FFT * frame)
+        n_fft = self._set("features.n_fft", min(2 ** math.ceil(math.log2(least)), most), why)
         longest = max(round(self._short * rate / 3), 2 * frame)
         length = min(arguments.integer("n_fft", n_fft, low=2), longest)
         self._set("features.win_length", length, "n_fft, but at most a third of a short event")
@@ -181,15 +183,18 @@ class AutoSettings:
         why = f"{fraction:.0%} of the windows hold an event"
         self._set("data.balance_classes", fraction < 0.25, why)
         frames = mean(clip.audio.duration for clip in windows) / frame
-        size = min(max(round(_BATCH_FRAMES / frames), 4), 16, len(windows))
+        size = round(max(_BATCH_FRAMES / frames, len(windows) / _USUAL_BATCHES, 4))
+        size = min(size, 16, len(windows))
         why = f"{len(windows)} windows of about {frames:.0f} label frames"
         return arguments.integer("batch_size", self._set("data.batch_size", size, why), low=1)
 
     def _set_epochs(self, windows: Sequence[Clip], batch_size: int) -> None:
         sampler = ClipSampler(windows, batch_size, self._settings["data"].get("quotas"))
         batches = math.ceil(len(sampler) / sampler.batch_size)
-        by_amount = min(_STEPS * self._data.seconds / 3600, _MOST_EPOCHS * batches)
-        epochs = math.ceil(max(_STEPS, by_amount) / batches)
+        steps = min(
+            _STEPS_FOR_A_MINUTE * math.sqrt(self._data.seconds / 60), _MOST_EPOCHS * batches
+        )
+        epochs = math.ceil(max(steps, _FEWEST_STEPS) / batches)
         every = self._settings["trainer"].get("check_val_every_n_epoch") or 1
         if every == AUTO:
             every = max(epochs // _VALIDATIONS, 1)

@@ -65,15 +65,15 @@ def keep_earlier_settings(config: DictConfig, resumed: Path | None = None) -> Di
 
 
 def _fill_in(config: DictConfig, stored: dict[str, Any], keys: list[str]) -> list[str]:
-    """Gives `keys` their stored values, or drops those that had none. Returns the former."""
+    """Gives `keys` their stored values, or drops those that had none, and returns the former."""
     filled = []
     for key in keys:
         section, name = key.split(".")
-        if (earlier := _stored_value(stored, key)) is _ABSENT:
-            config[section].pop(name, None)
-        else:
+        if (earlier := _stored_value(stored, key)) is not _ABSENT:
             config[section][name] = earlier
             filled.append(key)
+        elif stored.get(section, {}).get("_target_") == config[section].get("_target_"):
+            config[section].pop(name, None)
     return filled
 
 

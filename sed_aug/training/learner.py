@@ -36,9 +36,8 @@ def _start_from(stored: StoredModel, parts: Assembly) -> None:
             f"but the data has {list(parts.data.classes)}"
         )
     if (features := stored.settings["features"]) != parts.settings["features"]:
-        raise ValueError(
-            f"{stored.path} was trained on other features: {features}. {_advice('features', features)}"
-        )
+        advice = _advice("features", features)
+        raise ValueError(f"{stored.path} was trained on other features: {features}. {advice}")
     model, wanted = stored.settings["model"], upgrade_settings(parts.settings)["model"]
     another_model = ValueError(
         f"{stored.path} holds another model: {model}. {_advice('model', model)}"

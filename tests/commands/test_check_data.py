@@ -49,7 +49,7 @@ def test_events_too_short_for_the_median_filter_are_noted(root, capsys, median_s
 def test_short_events_are_noted_beside_a_refused_setting(root, capsys):
     write_table(root / "train.tsv", ("a.wav", 0, 0.01, "dog"))
     with pytest.raises(SystemExit, match="would refuse"):
-        main([str(root), "scoring.collar=-1"])
+        main([str(root), "scoring.collar=-1", "features=mel64", "model=small"])
     assert "Note: events shorter than a frame of 64 ms (1)" in lines_of(capsys)
 
 
@@ -69,7 +69,7 @@ def test_all_faults_come_at_once(root, capsys):
     write_table(root / "val.tsv", ("a.wav", 0, 1, "dog"), ("b.wav", 0, 1, "dgo"))
     (root / "test.tsv").write_bytes(b"\xff\xfe")
     with pytest.raises(SystemExit, match="would refuse this data, for 18 faults"):
-        main([str(root)])
+        main([str(root), "features=mel64", "model=small", "scoring.median_seconds=0.45"])
     lines = lines_of(capsys)
     assert "... and 2 more" in lines
     assert {line for line in lines if re.match("Note|Warning|Error", line)} == {

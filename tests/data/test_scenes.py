@@ -62,10 +62,16 @@ def test_a_silent_stretch_of_background_has_the_level_of_the_whole(root):
     assert clip.audio.load(16000).abs().max() == pytest.approx(0.01, rel=0.1)
 
 
-def test_silence_around_events_can_be_trimmed(root):
+def test_an_untrimmed_event_that_fills_a_scene_with_silence_is_refused(root):
+    write_tone(root / "events/test/low/2.wav", 1, margin=3)
+    with pytest.raises(ValueError, match="set trim_db"):
+        folder_scenes(root, trim_db=None, **SCENES)
+
+
+def test_silence_around_events_is_trimmed(root):
     for name, hertz in TONES.items():
         write_tone(root / f"events/train/{name}/1.WAV", 0.5, hertz=hertz, margin=0.4)
-    clip = folder_scenes(root, trim_db=30, events_per_scene=(1, 1), **SCENES).splits["train"][0]
+    clip = folder_scenes(root, events_per_scene=(1, 1), **SCENES).splits["train"][0]
     onset, offset, label = clip.events[0]
     on = np.flatnonzero(envelope(clip.audio.load(16000), TONES[label]) > 0.05)
     assert (on[0] / 100, (on[-1] + 1) / 100) == pytest.approx((onset, offset), abs=0.03)
@@ -77,7 +83,6 @@ def test_silence_around_events_can_be_trimmed(root):
         (lambda root: (root / "events/test/low/2.wav").write_text("x"), r"cannot read .*2\.wav"),
         (lambda root: (root / "events/test/low/2.m4a").write_text("x"), r"cannot read .*2\.m4a"),
         (lambda root: write_tone(root / "events/test/low/2.wav", 1, amplitude=0), "is silent"),
-        (lambda root: write_tone(root / "events/test/low/2.wav", 1, margin=3), "set trim_db"),
         (lambda root: write_tone(root / "events/test/owl/1.wav", 1), "owl is an unknown class"),
         (lambda root: write_tone(root / "events/test/1.wav", 1), "in no class's folder"),
         (lambda root: (root / "events/train/owl").mkdir(), "owl holds no audio file"),

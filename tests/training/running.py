@@ -37,7 +37,8 @@ def two_tones(folder):
         rows.append((f"{clip}.wav", margin, margin + seconds, "high" if clip == 8 else label))
     for split, part in {"train": rows[:8], "val": rows[8:13], "test": rows[13:]}.items():
         write_table(folder / f"{split}.tsv", *part)
-    return "data=tables", "data.root=.", "data.batch_size=4"
+    fixed = "features=mel64", "model=small", "scoring.median_seconds=0.45", "data.window_seconds=30"
+    return "data=tables", "data.root=.", "data.batch_size=4", *fixed
 
 
 def start(folder, *arguments, launcher=(), **variables):
