@@ -41,7 +41,7 @@ def test_events_too_short_for_the_median_filter_are_noted(root, capsys, median_s
     write_table(root / "train.tsv", *[("a.wav", 0, n * 0.064, f"c{n}") for n in (3, 4, 5)])
     for name, split in ("b", "val"), ("c", "test"):
         write_table(root / f"{split}.tsv", (f"{name}.wav", 0, 1, "c5"))
-    main([str(root), f"scoring.median_seconds={median_seconds}"])
+    main([str(root), "features=mel64", "model=small", f"scoring.median_seconds={median_seconds}"])
     noted = re.findall(r"a\.wav: 'c(\d)' from", capsys.readouterr().out)
     assert list(map(int, noted)) == erased
 
