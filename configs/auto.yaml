@@ -13,6 +13,9 @@ data:
   keep_gaps: auto
   keep_in_memory: auto
 
+optim:
+  weak_weight: auto
+
 scoring:
   median_seconds: auto
   collar: auto

@@ -21,13 +21,13 @@ AUTO_KEYS = (
     *("features.sample_rate", "features.f_min", "features.f_max", "features.hop_length"),
     *("features.n_fft", "features.win_length", "model.time_pools"),
     *("scoring.median_seconds", "scoring.collar", "data.keep_gaps", "data.window_seconds"),
-    *("data.batch_size", "data.balance_classes", "data.keep_in_memory"),
+    *("data.batch_size", "data.balance_classes", "data.keep_in_memory", "optim.weak_weight"),
     *("trainer.max_epochs", "trainer.check_val_every_n_epoch"),
 )
 
 _BAND_MARGIN = 2 ** (1 / 3)
 _USUAL_FRAME, _USUAL_COLLAR, _USUAL_EVENT = 0.064, 0.2, 0.45  # seconds, as in DCASE task 4
-_USUAL_POOL = 4
+_USUAL_POOL, _USUAL_WEAK_WEIGHT = 4, 0.5
 _FEWEST_FRAMES, _MOST_FRAMES = 5, 32  # label frames in a short event
 _WINDOW_FRAMES, _BATCH_FRAMES = 256, 640  # label frames
 _FEWEST_WINDOWS = 64
@@ -126,6 +126,7 @@ class AutoSettings:
         frame = time_pool * front_end.hop_length / front_end.sample_rate
         self._set_scoring(frame)
         windows = self._set_window(frame)
+        self._set_weak_weight(windows)
         self._set_epochs(windows, self._set_batch(windows, frame))
         keeps_samples = on_waveforms or self._settings["data"].get("features_on") == "device"
         per_sample = 4 if keeps_samples else 4 * front_end.n_mels / front_end.hop_length
@@ -176,6 +177,14 @@ class AutoSettings:
         if (seconds := self._set("data.window_seconds", seconds, why)) is None:
             return data.clips
         return windowed(data.clips, arguments.positive("window_seconds", seconds), frame)
+
+    def _set_weak_weight(self, windows: Sequence[Clip]) -> None:
+        if any(clip.supervision == "weak" for clip in windows):
+            self._set("optim.weak_weight", _USUAL_WEAK_WEIGHT, "some clips have only weak labels")
+        elif len(windows) > len(self._data.clips):
+            self._set("optim.weak_weight", 0.0, "a window may hold only the edge of an event")
+        else:
+            self._set("optim.weak_weight", _USUAL_WEAK_WEIGHT, "no recording is cut into windows")
 
     def _set_batch(self, windows: Sequence[Clip], frame: float) -> int:
         strong = [bool(clip.true_events) for clip in windows if clip.supervision == "strong"]

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ _OF_THE_WEIGHTS = (
 _OF_THE_TRAINING = ("aug.dcase2023", "aug.filteraug_sed", "data.trim_db")
 # A run that starts from a checkpoint can have much more or less data, so it derives these anew.
 _OF_THE_AMOUNT = (
-    *("data.balance_classes", "data.keep_in_memory"),
+    *("data.balance_classes", "data.keep_in_memory", "optim.weak_weight"),
     *("trainer.max_epochs", "trainer.check_val_every_n_epoch"),
 )
 _ABSENT = object()
@@ -55,6 +56,10 @@ def keep_earlier_settings(config: DictConfig, resumed: Path | None = None) -> Di
     kept.model.pop("embedding_size", None)  # which is read from the embeddings
     keys = [key for key in AUTO_KEYS if resumed or key not in _OF_THE_AMOUNT]
     reasons = _fill_in(kept, stored, [key for key in keys if _value(config, key) == AUTO])
+    if "trainer.check_val_every_n_epoch" in reasons and isinstance(kept.trainer.max_epochs, int):
+        # The last epoch must be validated, also if the run has been made longer.
+        every = kept.trainer.check_val_every_n_epoch or 1
+        kept.trainer.check_val_every_n_epoch = math.gcd(every, kept.trainer.max_epochs)
     if reasons or DERIVED in stored:
         derived = _stored_value(stored, DERIVED) if DERIVED in stored else {}
         own = derived.get("reasons", {}) if resumed else {}
