@@ -34,7 +34,8 @@ _FEWEST_WINDOWS = 64
 _LONGEST_WEAK_CLIP = _LONGEST_MEDIAN = 30.0  # seconds
 _USUAL_BATCHES = 500  # in an epoch; with more windows, the batches grow
 _FEWEST_STEPS, _STEPS_FOR_A_MINUTE = 1000, 500
-_MOST_EPOCHS, _VALIDATIONS = 100, 10
+_MOST_EPOCHS = 100
+_VALIDATIONS = 5  # with many, a small validation split would pick an early model by chance
 _MEMORY_BYTES = 2e9
 
 

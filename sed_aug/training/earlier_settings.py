@@ -6,10 +6,10 @@ import math
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 from sed_aug.training.auto_settings import AUTO, AUTO_KEYS, DERIVED
+from sed_aug.training.launch import typed_keys
 from sed_aug.training.stored_model import ADDED_CRNN_OPTIONS, read_model
 from sed_aug.training.trusted import find_untrusted
 
@@ -40,7 +40,7 @@ def keep_earlier_settings(config: DictConfig, resumed: Path | None = None) -> Di
         return config
     stored, kept = read_model(str(path)).settings, copy.deepcopy(config)
     OmegaConf.set_struct(kept, False)
-    typed = _typed_keys()
+    typed = typed_keys()
     brought = ("features", "model") if config.get("checkpoint") is not None else ()
     keys = [group for group in brought if group not in typed]
     for key in (*keys, *_OF_THE_WEIGHTS, *(_OF_THE_TRAINING if resumed else ())):
@@ -92,8 +92,3 @@ def _stored_value(stored: dict[str, Any], key: str) -> Any:
 
 def _value(config: DictConfig, key: str) -> Any:
     return OmegaConf.select(config, key, default=_ABSENT)
-
-
-def _typed_keys() -> list[str]:
-    overrides = HydraConfig.get().overrides.task if HydraConfig.initialized() else []
-    return [override.partition("=")[0].lstrip("+") for override in overrides]

@@ -17,7 +17,12 @@ from sed_aug.training.launch import typed_keys
 from sed_aug.training.run_folder import BEST
 from sed_aug.training.stored_model import StoredModel, read_model, upgrade_settings
 
-_MAY_CHANGE_ON_RESUME = "microphone", "trainer.max_epochs", "trainer.max_time"
+_MAY_CHANGE_ON_RESUME = (
+    "microphone",
+    "trainer.max_epochs",
+    "trainer.max_time",
+    "trainer.check_val_every_n_epoch",
+)
 
 
 def refuse_changes(

@@ -166,7 +166,13 @@ def test_a_run_with_the_fixed_settings_of_earlier_releases_keeps_them(tmp_path, 
         *("scoring.median_seconds=0.45", "scoring.collar=0.2", "data.window_seconds=30"),
         *("data.batch_size=16", "data.keep_gaps=false", "data.balance_classes=false"),
     )
-    train(*overrides, *fixed, "data.keep_in_memory=false", "trainer.max_epochs=1")
+    train(
+        *overrides,
+        *fixed,
+        "data.keep_in_memory=false",
+        "optim.weak_weight=0.5",
+        "trainer.max_epochs=1",
+    )
     before = checkpoint(tmp_path / "run")["sed_aug"]["settings"]
     train(*overrides, "resume=true", "trainer.max_epochs=2")
     after = checkpoint(tmp_path / "run", "last")
