@@ -208,7 +208,8 @@ class AutoSettings:
         every = self._settings["trainer"].get("check_val_every_n_epoch") or 1
         if every == AUTO:
             every = max(epochs // _VALIDATIONS, 1)
-        epochs += -epochs % arguments.integer("trainer.check_val_every_n_epoch", every, low=1)
+        every = arguments.integer("trainer.check_val_every_n_epoch", every, low=1)
+        epochs = max(round(epochs / every), 1) * every
         why = f"{epochs * batches} steps for {_time(self._data.seconds)} of audio"
         epochs = self._set("trainer.max_epochs", epochs, why)
         most = max(arguments.integer("trainer.max_epochs", epochs, low=0) // _VALIDATIONS, 1)

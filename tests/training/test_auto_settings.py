@@ -66,7 +66,7 @@ def test_the_settings_fit_the_calls(tmp_path, rate, hertz, length):
     assert length / 2 < settings.scoring.median_seconds < 1.1 * length
     assert frame < settings.scoring.collar <= 0.7 * length
     assert settings.data.window_seconds >= 3 * length
-    assert 1000 <= settings.trainer.max_epochs * len(parts.data.train_dataloader()) <= 1200
+    assert 900 <= settings.trainer.max_epochs * len(parts.data.train_dataloader()) <= 1200
     assert settings.trainer.max_epochs % settings.trainer.check_val_every_n_epoch == 0
     assert (settings.data.keep_gaps, settings.data.balance_classes) == (False, False)
     assert list(settings.derived.reasons.keys() ^ set(AUTO_KEYS)) == []
