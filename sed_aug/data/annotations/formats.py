@@ -58,7 +58,7 @@ HEADERS = (
     Signature("birdnet", f"{_RAVEN_TIMES} common_name species_code", _RAVEN | _COMMON_NAME),
     Signature("birdnet", "start_(s) end_(s) scientific_name common_name", _COMMON_NAME),
     Signature("raven", _RAVEN_TIMES, _RAVEN),
-    Signature("tags", "slice_filename fsid class", _SLICES),
+    Signature("tags", "slice_filename <event_label>", _SLICES),
     Signature("one_hot", "file start_time end_time <classes>"),
     Signature("one_hot", "audiofilename starttime endtime <classes>"),
     Signature("desed", "<onset>"),
@@ -137,17 +137,15 @@ class Layout(NamedTuple):
 
 
 def layout_of(path: Path, head: Sequence[str], options: Options) -> Layout:
-    if not (filled := [*split_lines(head, "\t")]):
+    if not (filled := [line for line, text in enumerate(head, 1) if text.strip(SEPARATORS + '"')]):
         return Layout(None, "\t", 0, 3, [], {name: at for at, name in enumerate(_EVENT)})
-    line, text = filled[0].number, head[filled[0].number - 1].strip()
+    line, text = filled[0], head[filled[0] - 1].strip()
     if re.match(r"/[mgt]/\w+\W", text):
         raise LookupTable(f"{path} maps ids to names and holds no events: pass it as names=")
     layout = _find_layout(path, head, options)
     with suppress(ValueError):  # a file that holds no events need not fit the options
         if not layout and (usual := _find_layout(path, head, Options())):
-            layout = (
-                usual if usual.format in _NO_EVENTS or usual.skip >= filled[-1].number else None
-            )
+            layout = usual if usual.format in _NO_EVENTS or usual.skip >= filled[-1] else None
     if layout and layout.format in _NO_EVENTS:
         raise LookupTable(f"{path} {_NO_EVENTS[layout.format]}")
     if layout:
@@ -169,10 +167,11 @@ def _by_header(path: Path, head: Sequence[str], separators: str, options: Option
     positions = [at for at in options.columns.values() if isinstance(at, int)]
     # Whoever names both columns of a table of tags has said that the others hold no times.
     is_named = all(options.columns.get(key) is not None for key in ("filename", "event_label"))
+    titles = head[: _MOST_TITLE_LINES + 1]
+    titles = [text if named or positions or _HEADER_WORD.search(text) else "" for text in titles]
     lines = [
         (each, [*map(column_name, each.cells)])
-        for each in split_lines(head[: _MOST_TITLE_LINES + 1], separators)
-        if named or positions or _HEADER_WORD.search(head[each.number - 1])
+        for each in split_lines(titles, separators)
         if len(each.cells) > max(positions, default=0)
         if not (positions and any(is_time(cell) or has_audio_suffix(cell) for cell in each.cells))
     ]

@@ -5,6 +5,7 @@ import math
 import posixpath
 from bisect import bisect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
 from pathlib import Path, PureWindowsPath
 from statistics import mode
@@ -43,8 +44,9 @@ def _events(table: Table, recording: str, label: str = "") -> list[Row]:
     soft: list[tuple[int, str]] = []
     for line, cells in table.rows:
         try:
-            if cells[0] == "\\" and rows and cells[2:]:  # Audacity's frequencies
-                rows[-1] = Row(*rows[-1][:8], *band(cells[1], cells[2], ".,", needs_band))
+            if cells[0] == "\\" and cells[2:]:  # Audacity's frequencies
+                bounds = band(cells[1], cells[2], ".,", needs_band)
+                rows[-1:] = [Row(*row[:8], *bounds) for row in rows[-1:]]
                 continue
             name = recording if at_name is None else name_in(cells[at_name])
             onset, end = cells[at_onset], cells[at_end]
@@ -55,7 +57,7 @@ def _events(table: Table, recording: str, label: str = "") -> list[Row]:
             start, stop = span(onset, end, line)
             if not (own or label or line in rejected):
                 raise ValueError("the event_label is empty: fill it in, or name it with label=")
-            low, high = values.NO_BAND
+            low = high = math.nan
             if at_low is not None and at_high is not None:
                 low, high = band(cells[at_low], cells[at_high], onset + end, needs_band)
             if at_soft is not None:
@@ -114,7 +116,7 @@ def _filename(cell: str) -> str:
 
 def _lone_name(name: str) -> str:
     """A remark, or a row with another separator, must not pass for a clip with no event."""
-    if looks_like_a_row(name):
+    if looks_like_a_row(name) or (name.endswith('"') and name.count('"') == 1):
         raise ValueError(f"{name[:80]!r} is one cell: separate the values as in the other lines")
     if name.startswith("#") and not has_audio_suffix(name):
         raise ValueError(f"{name[:80]!r} is a remark, which may stand only above the first row")
@@ -124,7 +126,9 @@ def _lone_name(name: str) -> str:
 def read_segments(table: Table, recording: str) -> list[Row]:
     """AudioSet's weak table, whose clips get the ids that its strong table has."""
     at_name, at_start = table.places["filename"], table.names.index("start_seconds")
-    for _, cells in table.rows:
+    for line, cells in table.rows:
+        if not (cells[at_name] and time_of(cells[at_start]) >= 0):
+            raise table.refusal("a segment needs a YTID and its start in seconds", line)
         cells[at_name] += f"_{time_of(cells[at_start]) * 1000:.0f}"
     return _tags(table)
 
@@ -265,10 +269,11 @@ def read_durations(path: str | Path) -> dict[str, float]:
     path, times, durations = Path(path), Times(), dict[str, float]()
     with text.opened(path, text.MAX_TABLE_BYTES) as file, gathered() as findings:
         options = Options("tags", {"filename": "filename", "event_label": "duration"})
-        try:
+        layout = None
+        with suppress(NoEventTable):
             layout = layout_of(path, text.head_of(file), options)
-        except NoEventTable:
-            raise ValueError(f"{path} has no header with filename and duration") from None
+        if not layout or layout.format != "tags":
+            raise ValueError(f"{path} has no header with filename and duration")
         table = Table(path, file, layout, options, findings)
         for line, cells in table.rows:
             try:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -73,6 +73,7 @@ def split_lines(lines: Iterable[str], separators: str) -> Iterator[Line]:
                 yield Line(number, separator, cells)
 
 
+@lru_cache(1024)
 def column_name(cell: str) -> str:
     name = re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", cell).lower().strip("\ufeff "))
     return re.sub(r"_*\(", "_(", name).replace("file_name", "filename")

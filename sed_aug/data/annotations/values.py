@@ -6,7 +6,6 @@ import unicodedata
 from pathlib import Path
 
 NO_VALUE = {"", "na", "nan"}  # as R and pandas write a clip with no event
-NO_BAND = math.nan, math.nan
 _YES = "1 1.0 1,0 y yes t true x ok pos positive tp valid correct accepted confirmed present"
 _NO = "0 0.0 0,0 n no f false neg negative fp invalid incorrect rejected wrong absent"
 MARKS = dict.fromkeys([*_YES.split(), "accept", "true positive"], True)
@@ -43,17 +42,17 @@ def is_time(text: str) -> bool:
 
 def band(low: str, high: str, decimal_marks: str, is_needed: bool) -> tuple[float, float]:
     """In hertz. Audacity writes -1 for a bound that is not set."""
-    bottom, top = (each if 0 <= each < math.inf else math.nan for each in map(number, (low, high)))
-    if top < bottom or any(
-        (_MAYBE_THOUSANDS.fullmatch(text) and text[-4] not in decimal_marks)
-        or (math.isnan(number(text)) and text.lower() not in NO_VALUE)
-        for text in (low, high)
-    ):
-        if is_needed:
-            rule = "must be hertz, the lower first, with the decimal mark of the times"
-            raise ValueError(f"the frequencies {rule}, got {low[:80]!r} and {high[:80]!r}")
-        return NO_BAND
-    return bottom, top
+    bounds, is_clear = [], True
+    for text in low, high:
+        bounds.append(hertz if 0 <= (hertz := number(text)) < math.inf else math.nan)
+        is_clear &= not math.isnan(hertz) or text.lower() in NO_VALUE
+        is_clear &= text[-4:-3] in decimal_marks or not _MAYBE_THOUSANDS.fullmatch(text)
+    if is_clear and not bounds[1] < bounds[0]:
+        return bounds[0], bounds[1]
+    if is_needed:
+        rule = "must be hertz, the lower first, with the decimal mark of the times"
+        raise ValueError(f"the frequencies {rule}, got {low[:80]!r} and {high[:80]!r}")
+    return math.nan, math.nan
 
 
 class Times:
