@@ -61,9 +61,10 @@ def main(argv: list[str] | None = None) -> None:
                 partial.write_text(as_json(evaluation))
 
 
-def _columns(text: str) -> dict[str, str | int]:
-    """One KEY=COLUMN, or several joined by commas."""
+def _columns(text: str) -> dict[str, str | int | None]:
+    """One KEY=COLUMN, or several joined by commas. The column null says that there is none."""
     pairs = [each.partition("=") for each in re.split(r",\s*(?=\w+=)", text)]
     if not all(column for _, _, column in pairs):
         raise argparse.ArgumentTypeError(f"{text!r} is not KEY=COLUMN, such as onset=Start")
-    return {key: int(column) if column.isdecimal() else column for key, _, column in pairs}
+    columns = {key: int(column) if column.isdecimal() else column for key, _, column in pairs}
+    return {key: None if column == "null" else column for key, column in columns.items()}

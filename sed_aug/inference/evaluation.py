@@ -15,7 +15,7 @@ from sed_aug.data.annotations.naming import Recordings
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import true_events
 from sed_aug.data.score_files import read_scores, score_files
-from sed_aug.events import Event
+from sed_aug.events import Event, common_spellings
 from sed_aug.features.folders import audio_files
 from sed_aug.inference.listings import read_listing
 from sed_aug.inference.manifest import Manifest
@@ -110,6 +110,9 @@ def evaluate_files(
         own_classes = manifest.classes if manifest else []
         own_classes = list(dict.fromkeys([*own_classes, *_classes_in(found)]))
         points += listing.points
+    if spelt := common_spellings(_classes_in(truth), own_classes):
+        for events in truth.values():
+            events[:] = [each._replace(label=spelt.get(each.label, each.label)) for each in events]
     true_classes = _classes_in(truth)
     if not true_classes:
         raise ValueError(f"{labels} holds no event to score against in these clips")

@@ -338,6 +338,12 @@ def test_a_recording_of_another_duration_is_refused():
         with_durations("out", labels)
 
 
+def test_labels_match_the_predictions_spelling_and_a_column_can_be_left_out():
+    found = table("found.tsv", HEADER, "a.wav 0 3 caf\xe9")
+    Path("labels.csv").write_text("file,start,end,label,Valid\na.wav,0,3,cafe\u0301.,no\n", "utf-8")
+    assert figures(with_durations(found, "labels.csv", "--columns", "valid=null")) == [1] * 4
+
+
 def test_another_tools_raven_table_is_scored_by_the_column_that_is_named():
     header = "Begin Time (s),End Time (s),Common Name,Species Code,Confidence"
     Path("a.BirdNET.selection.table.txt").write_text(f"{header}\n0,3,Wood Thrush,woothr,0.8\n")

@@ -93,8 +93,8 @@ _RECORDING = re.compile(
 _TWO_TIMES = re.compile(r"\s*(\d[\d.,]*[\s;,|]+|\d+[.,:]\d+([\u2013-]| ?(s|sec)\W+))\d")
 _HEADER_WORD = re.compile("file|fname|segment|onset|start|begin|selection", re.IGNORECASE)
 _NAME_THEM = (
-    "Name its columns with columns= (data.columns in the recipe), by header or by position from "
-    "0: onset, offset or duration, event_label and filename, as far as it has them"
+    "Name its columns with columns= (data.columns or --columns in a command), by header or by "
+    "position from 0: onset, offset or duration, event_label and filename, as far as it has them"
 )
 
 

@@ -82,7 +82,7 @@ def _add_confidences(table: Table, rows: list[Row], cells: list[tuple[int, str]]
         row, value = rows[at], numbers[cell] / (100 if in_percent or "%" in cell else 1)
         if not 0 <= (value := 1.0 if title and cell.lower() in NO_VALUE else value) <= 1:
             cause = f"the confidence must be from 0 to 1, or be marked with %, got {cell!r}"
-            way = f"To count all events as certain, pass {advice(confidence=None)}"
+            way = f"To count all events as certain, pass {advice('confidence', None)}"
             raise table.refusal(f"{cause}. {way}", row.line)
         rows[at] = new_row((*row[:6], value, *row[7:]))
 
@@ -142,7 +142,9 @@ def read_one_hot(table: Table, recording: str) -> list[Row]:
         for at, label in classes.items() if window.event_label else ():
             if (cell := cells_on[window.line][at]).lower() not in MARKS:
                 cause = f"a column for a class holds 1 or 0, or POS or NEG, but {label} is {cell!r}"
-                way = "decide it" if cell in ("", "UNK") else "if it holds labels, set label_column"
+                way = "if it holds labels, set label_column"
+                if cell in ("", "UNK"):
+                    way = "unknown spans cannot be trained on or scored, so choose one of these"
                 raise table.refusal(f"{cause}: {way}", window.line)
             if MARKS[cell.lower()]:
                 rows.append(window._replace(event_label=label))

@@ -4,6 +4,7 @@ import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, partial
+from operator import attrgetter
 from pathlib import Path
 
 import pandas as pd
@@ -62,7 +63,7 @@ def read_events(
     table = pd.DataFrame()
     for name in *COLUMNS, *further, *["low_freq", "high_freq"] * frequencies:
         kind = str if name in _TEXTS else float
-        table[name] = pd.Series([getattr(row, name) for row in rows], dtype=kind)
+        table[name] = pd.Series([*map(attrgetter(name), rows)], dtype=kind)
     if spellings := common_spellings(table.event_label.unique()):
         table["event_label"] = table.event_label.replace(spellings)
     if soft:

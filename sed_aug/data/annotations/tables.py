@@ -29,10 +29,11 @@ _MAY_BE_VERDICT = re.compile(
 _NEGATED = re.compile(r"reject|false|wrong|invalid|incorrect|exclude|discard|^fp$")
 
 
-def advice(**columns: str | None) -> str:
-    """An argument as it is typed in Python and in the recipe."""
-    typed = ",".join(f"{key}:{json.dumps(at, ensure_ascii=False)}" for key, at in columns.items())
-    return f"columns={columns!r} (in the recipe, {shlex.quote(f'data.columns={{{typed}}}')})"
+def advice(key: str, column: str | None) -> str:
+    """An entry of `columns`, as it is typed in Python, in the recipe and for `evaluate`."""
+    setting = shlex.quote(f"data.columns={{{key}:{json.dumps(column, ensure_ascii=False)}}}")
+    flag = shlex.quote(f"{key}={column or 'null'}")
+    return f"columns={ ({key: column})!r} (in a command, {setting} or --columns {flag})"
 
 
 class Table:
@@ -99,7 +100,7 @@ class Table:
 
     def _rejected_lines(self) -> set[int]:
         """Those of the detections that a reviewer has rejected."""
-        keep_all, lines = f"to read all rows, pass {advice(valid=None)}", set[int]()
+        keep_all, lines = f"to read all rows, pass {advice('valid', None)}", set[int]()
         for at, name in self.further.items() if "valid" not in self.options.columns else ():
             if not _MAY_BE_VERDICT.search(name) or not self.values(at):
                 continue
@@ -108,7 +109,7 @@ class Table:
                 self.places["valid"] = at
             elif bool(_NEGATED.search(name)) in said and self.layout.format != "one_hot":
                 title = self.layout.header[at]
-                way = f"To leave those out, pass {advice(valid=title)}; {keep_all}"
+                way = f"To leave those out, pass {advice('valid', title)}; {keep_all}"
                 raise self.refusal(f"the column {title} may reject some rows. {way}")
         if (at_valid := self.places.get("valid")) is not None:
             is_negated = bool(self.names and _NEGATED.search(self.names[at_valid]))
@@ -133,8 +134,8 @@ class Table:
                 if cells[at] and folders.setdefault(cells[at_name], cells[at]) != cells[at]:
                     raise self.refusal(
                         f"{cells[at_name]} is in {folders[cells[at_name]]} and in {cells[at]}. If "
-                        f"these are folders, pass {advice(folder=self.layout.header[at])}; if it "
-                        f"is one recording, pass {advice(folder=None)}",
+                        f"these are folders, pass {advice('folder', self.layout.header[at])}; if "
+                        f"it is one recording, pass {advice('folder', None)}",
                         line,
                     )
 
@@ -191,6 +192,6 @@ class Table:
             if (is_text or _MAY_BE_RECORDING.fullmatch(name)) and len(self.values(at)) > 1:
                 title = self.layout.header[at]
                 raise self.refusal(
-                    f"if the column {title} names the recordings, pass {advice(filename=title)}; "
-                    f"if all events are in {recording}, pass {advice(filename=None)}"
+                    f"if the column {title} names recordings, pass {advice('filename', title)}; "
+                    f"if all events are in {recording}, pass {advice('filename', None)}"
                 )
