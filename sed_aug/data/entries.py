@@ -108,6 +108,6 @@ def _left_out(rows: list[Row], audio: Path, reader: LabelReader, no_labels: str)
         if no_labels == "skip":
             reader.findings.warn("recordings left out for lack of labels", message)
         else:
-            advice = "add one, or set no_labels to unlabelled, empty or skip"
+            advice = "add one, or set data.no_labels to empty (it has no event), unlabelled or skip"
             reader.findings.error("recordings without labels", f"{message}: {advice}")
     return []

@@ -90,11 +90,11 @@ class Measurements:
     def bands(self) -> dict[str, Band | None]:
         """Of each class: its labelled bounds, or else where it is louder than the background.
 
-        None is for a class in which most events do not stand out.
+        None is for a class in which most events do not stand out, or that has only weak labels.
         """
         count = _MOST_EVENTS_READ // max(len(self._events), 1)
         count = min(max(count, _FEWEST_VALUES), _MOST_READ_OF_A_CLASS)
-        return {
+        return dict.fromkeys(tag for clip in self.clips for tag in clip.tags) | {
             label: self.labelled_bands.get(label) or _measured_band(_spread(events, count))
             for label, events in sorted(self._events.items())
         }
@@ -122,17 +122,20 @@ def _common_band(bands: Iterable[Band]) -> Band:
 
 
 def _measured_band(events: Sequence[tuple[Clip, Event]]) -> Band | None:
-    found = [band for clip, event in events if (band := _loud_band(clip, event))]
+    clips = {clip.id: clip for clip, _ in events}
+    gaps = {name: _find_gaps(clip) for name, clip in clips.items()}
+    found = [band for clip, event in events if (band := _loud_band(clip, event, gaps[clip.id]))]
     return _common_band(found) if 2 * len(found) > len(events) else None
 
 
-def _loud_band(clip: Clip, event: Event) -> Band | None:
+def _loud_band(clip: Clip, event: Event, gaps: np.ndarray) -> Band | None:
     """Where the event exceeds the nearest background by half of the most that it does, in dB."""
     rate = _rate(clip.audio)
     seconds = min(event.offset - event.onset, _MOST_SAMPLES / rate)
     size = 2 ** int(math.log2(max(seconds * rate / 8, 8)))  # so that many spectra are averaged
-    if (gap := _nearest_gap(clip, event, seconds / 2)) is None:
+    if not len(gaps := gaps[gaps[:, 1] - gaps[:, 0] >= seconds / 2]):
         return None
+    gap = gaps[np.maximum(gaps[:, 0] - event.offset, event.onset - gaps[:, 1]).argmin()].tolist()
     steps = np.arange(math.log2(size / 2) * _BANDS_PER_OCTAVE) / _BANDS_PER_OCTAVE
     first_bins = np.unique(np.append(0, 2**steps).astype(int))
     levels = []
@@ -153,11 +156,8 @@ def _loud_band(clip: Clip, event: Event) -> Band | None:
     return Band(edges[loud[0]], edges[loud[-1] + 1])
 
 
-def _nearest_gap(clip: Clip, event: Event, seconds: float) -> tuple[float, float] | None:
-    """The start and end of a stretch without events that lasts at least `seconds`."""
-    gaps, start = [], 0.0
-    for onset, offset in [*sorted(each[:2] for each in clip.events), (clip.audio.duration, 0.0)]:
-        if onset - start >= seconds:
-            gaps.append((start, onset))
-        start = max(start, offset)
-    return min(gaps, key=lambda gap: max(gap[0] - event.offset, event.onset - gap[1]), default=None)
+def _find_gaps(clip: Clip) -> np.ndarray:
+    """The start and end of each stretch without events, (N, 2)."""
+    spans = np.array(sorted(event[:2] for event in clip.events))
+    starts = np.maximum.accumulate(np.append(0, spans[:, 1]))
+    return np.stack([starts, np.append(spans[:, 0], clip.audio.duration)], axis=1)

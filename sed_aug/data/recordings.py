@@ -134,10 +134,15 @@ def folder_recordings(
         reader = LabelReader(findings, options, names, ignore, pattern)
         entry = {"labels": labels, "audio": "." if audio is None else audio}
         found = listing(entry, folder, None, reader, no_labels)
-        if audio is None and root.is_file() and (folder / "audio").is_dir():
+        if audio is None and (folder / "audio").is_dir():
             names_in_table = {row.filename for row in found.rows}
-            if not any((folder / name).exists() for name in names_in_table):
+            is_elsewhere = not any((folder / name).exists() for name in names_in_table)
+            if is_elsewhere and root.is_file():
                 found = found._replace(audio=folder / "audio")
+            elif is_elsewhere and (root / "train.tsv").exists():
+                raise ValueError(
+                    f"{root} is already split, into train.tsv and other tables: use data=tables"
+                )
         listings = [found]
         indexer = _indexer([listings], classes, decode, missing, findings, channel)
         clips = indexer.clips(listings)

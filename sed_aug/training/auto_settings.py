@@ -1,5 +1,6 @@
 """The rule for each setting whose value is `auto`. docs/recipe.md lists them."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
@@ -64,7 +65,7 @@ class AutoSettings:
         rate, band = self._set_band()
         pools = self._settings["model"].get("time_pools", AUTO)
         pool = _USUAL_POOL if pools == AUTO else math.prod(pools)
-        hop = max(_round_down(self._wanted_frame * rate / pool), 1)
+        hop = max(int(round(self._wanted_frame * rate / pool, 6)), 1)
         why = f"{self._why_short}, and get {_FEWEST_FRAMES} to {_MOST_FRAMES} label frames"
         frame = arguments.integer("hop_length", self._set("features.hop_length", hop, why), low=1)
         features = self._settings["features"]
@@ -139,7 +140,7 @@ class AutoSettings:
         self._set("data.keep_in_memory", fits, f"the clips take {size / 1e6:.0f} MB")
         self._check_band(front_end)
         centre = max((band.centre for band in self._data.bands.values() if band), default=0)
-        lowest_rate = min(round(2 * centre), self._data.rates[0])
+        lowest_rate = min(round(2 * centre), self._data.rates[0], front_end.sample_rate)
         self._settings[DERIVED] = {"reasons": self._reasons, "lowest_sample_rate": lowest_rate}
 
     def _set_scoring(self, frame: float) -> None:
@@ -214,7 +215,7 @@ class AutoSettings:
         epochs = self._set("trainer.max_epochs", epochs, why)
         most = max(arguments.integer("trainer.max_epochs", epochs, low=0) // _VALIDATIONS, 1)
         every = next(each for each in range(most, 0, -1) if epochs % each == 0)
-        self._set("trainer.check_val_every_n_epoch", every, f"{epochs // every} validations")
+        self._set("trainer.check_val_every_n_epoch", every, f"validations: {epochs // every}")
 
     def _check_band(self, front_end: FrontEnd) -> None:
         lows = [band.low if band else 0 for band in self._data.bands.values()]
@@ -243,21 +244,17 @@ def describe_derived(settings: Mapping[str, Any]) -> Iterator[str]:
     reasons, rows = settings.get(DERIVED, {}).get("reasons", {}), {}
     for key in filter(reasons.get, AUTO_KEYS):
         section, name = key.split(".")
-        rows[f"{key}={settings[section][name]}".replace(" ", "").lower()] = reasons[key]
+        rows[f"{key}={json.dumps(settings[section][name], separators=(',', ':'))}"] = reasons[key]
     if rows:
         width = max(map(len, rows))
         lines = (f"  {setting:<{width}}  {reason}" for setting, reason in rows.items())
-        yield "\n".join(["Settings from the training split (type one to change it)", *lines])
+        yield "\n".join(["Settings that follow the training data (type one to change it)", *lines])
 
 
 def _rounded(value: float, digits: int = 2) -> float:
     """To significant digits, and as an integer if it is whole."""
     rounded = float(f"{value:.{digits}g}")
     return int(rounded) if rounded.is_integer() else rounded
-
-
-def _round_down(value: float) -> int:
-    return int(value + 1e-6)
 
 
 def _time(seconds: float) -> str:

@@ -154,7 +154,7 @@ def test_a_recording_with_no_label_file_is_never_silently_empty(tmp_path):
         clips = labelled_recordings(tmp_path, "all", None, None, **options).splits["train"]
         return [(clip.supervision, len(clip.events)) for clip in clips]
 
-    with pytest.raises(ValueError, match=r"b\.wav has no label file: .* no_labels"):
+    with pytest.raises(ValueError, match=r"b\.wav has no label file: .*no_labels"):
         kinds()
     assert kinds(no_labels="empty") == [("strong", 1), ("strong", 0)]
     assert kinds(no_labels="unlabelled") == [("strong", 1), ("unlabelled", 0)]

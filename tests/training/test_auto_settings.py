@@ -10,10 +10,11 @@ soundfile = pytest.importorskip("soundfile")
 from omegaconf import OmegaConf
 
 from sed_aug.commands import check_data
+from sed_aug.data import folder_recordings
 from sed_aug.inference import Predictor
 from sed_aug.training.assembly import Assembly, resolved
 from sed_aug.training.auto_settings import AUTO_KEYS, describe_derived
-from tests.data.files import write_tone
+from tests.data.files import write_table, write_tone
 from tests.training.running import checkpoint, results
 from tests.training.test_configs import compose, names
 
@@ -90,6 +91,22 @@ def test_windows_with_rare_events_are_drawn_more_often(tmp_path):
 def test_labelled_bounds_set_the_band_unless_they_span_everything(tmp_path, bounds, low, high):
     features = derive(*write_calls(tmp_path, 16000, 3000, 0.2, 0.5, bounds))[0].features
     assert (features.f_min, features.f_max) == pytest.approx((low, high), rel=0.1)
+
+
+def test_a_class_with_only_weak_labels_keeps_all_frequencies_and_its_clips(tmp_path):
+    overrides = write_calls(tmp_path, 16000, 3000, 0.02, 0.05)
+    write_tone(tmp_path / "audio/hum.wav", 4, hertz=100)
+    (tmp_path / "weak.tsv").write_text("filename\tevent_labels\nhum.wav\thum\n")
+    settings, _ = derive(*overrides, "data.train=[train,weak.tsv]")
+    assert (settings.features.f_min, settings.features.f_max) == (0, 8000)
+    assert (settings.data.window_seconds, settings.optim.weak_weight) == (4, 0.5)
+
+
+def test_a_folder_that_is_already_split_is_not_split_again(tmp_path):
+    write_tone(tmp_path / "audio/a.wav", 1)
+    write_table(tmp_path / "train.tsv", ("a.wav", 0, 1, "call"))
+    with pytest.raises(ValueError, match="use data=tables"):
+        folder_recordings(tmp_path)
 
 
 def test_only_the_training_split_counts(tmp_path):
