@@ -35,7 +35,7 @@ def write_table(path: Path) -> None:
 
 
 def index(path: Path) -> None:
-    with patch.object(AudioFile, "checked", lambda path, decode: AudioFile(path, SECONDS)):
+    with patch.object(AudioFile, "checked", lambda path, *_: AudioFile(path, SECONDS)):
         corpus = labelled_recordings(path.parent, path.name, None, None, decode=False)
     clips = corpus.splits["train"]
     sizes = sum(len(clip.events) for clip in clips), len(clips), len(corpus.classes)

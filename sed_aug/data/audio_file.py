@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from sed_aug import arguments
-from sed_aug.features import audio_info, decoded_info, load_audio, load_part
+from sed_aug.features import decoded_info, load_audio, load_part
+from sed_aug.features.audio import info_and_checksum
 
 
 @dataclass(frozen=True)
@@ -17,18 +18,19 @@ class AudioFile:
     path: Path
     duration: float
     channel: int | None = None  # None averages them
+    checksum: int = field(default=0, compare=False)  # equal for copies that were checked alike
 
     @classmethod
     def checked(cls, path: Path, decode: bool = True, channel: int | None = None) -> AudioFile:
         """Reads the header and, with `decode`, every sample, so that a bad file fails now."""
-        # The length of an MP3 file may be a guess from its size.
-        counted = decode or Path(path).suffix.lower() == ".mp3"
-        info = decoded_info(path, channel) if counted else audio_info(path)
+        info, checksum = info_and_checksum(path, decode, channel)
+        if not decode and Path(path).suffix.lower() == ".mp3":  # whose length may be a guess
+            info = decoded_info(path, channel)
         if not info.samples:
             raise ValueError(f"{path} holds no samples")
         if channel is not None:
             arguments.integer(f"channel of {path}", channel, 0, info.channels - 1)
-        return cls(path, info.duration, channel)
+        return cls(path, info.duration, channel, checksum)
 
     def load(self, sample_rate: int) -> Tensor:
         return load_audio(self.path, sample_rate, channel=self.channel)

@@ -25,11 +25,12 @@ Owner = TypeVar("Owner", bound=Hashable)
 def find_copies(files: Iterable[tuple[Owner, AudioFile]]) -> list[list[tuple[Owner, AudioFile]]]:
     """The groups of files that have the same samples, and more than one owner.
 
-    Only files of equal length are opened, and only those with an equal excerpt are read in full.
+    Only files of equal length and checksum are opened again, and only those that have an equal
+    excerpt too are read in full.
     """
     groups = [list(files)]
     keys: list[Callable[[AudioFile], Hashable]] = [
-        attrgetter("duration"),
+        attrgetter("duration", "checksum"),
         _excerpt_digest,
         lambda file: sample_digest(file.path),
     ]

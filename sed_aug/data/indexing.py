@@ -19,6 +19,7 @@ from sed_aug.data.findings import Findings
 from sed_aug.events import Event
 
 _ROUNDED_END = 0.05  # seconds by which labels may overshoot without anyone having erred
+_WRONG_UNIT = 10  # times the recording's length; a clip may be much shorter than was planned
 _LABELS_EXPLAINED = 100  # finding the nearest class is slow
 _event = partial(tuple.__new__, Event)  # as for `new_row`
 
@@ -142,9 +143,10 @@ class Indexer:
         elif row.onset >= end:
             message = f"{row.place}: the onset {row.onset} is {past}"
             self.findings.error("events past the end", message)
-        elif row.offset > 2 * end:
+        elif row.offset > _WRONG_UNIT * end:
             message = f"{row.place}: the offset {row.offset} is far {past}"
-            self.findings.warn("events far too long", f"{message}; are the times in seconds?")
+            advice = "give the times in seconds, and end the event within its recording"
+            self.findings.error("events far too long", f"{message}: {advice}")
         elif row.offset > end + _ROUNDED_END:
             message = f"{row.place}: the offset {row.offset} is {past}"
             self.findings.note("events cut at the end", message)

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ AUDIO_SUFFIXES = (
 )
 
 _BLOCK_SAMPLES = 1 << 18
+_CHECKSUM_SAMPLES = 256
 _UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile reports for a header without a length
 _RESAMPLER_REACH = 256  # samples at the lower rate; soxr's filter has died out well before
 # An MP3 frame takes bits from earlier ones, which at the lowest bit rate lie 85 frames back.
@@ -59,9 +60,28 @@ def audio_info(path: AudioPath) -> AudioInfo:
 
 def decoded_info(path: AudioPath, channel: int | None = None) -> AudioInfo:
     """What decoding finds. Every sample is checked, and none is kept."""
+    return info_and_checksum(path, True, channel)[0]
+
+
+def info_and_checksum(
+    path: AudioPath, decode: bool, channel: int | None = None
+) -> tuple[AudioInfo, int]:
+    """`decoded_info` or `audio_info`, and a quick checksum of all samples or of the first few."""
     with _open(path) as file:
-        samples = sum(len(block) for block in _mono_blocks(file, file.frames, channel))
-        return AudioInfo(file.samplerate, samples, file.channels)
+        if decode:
+            blocks = _mono_blocks(file, file.frames, channel)
+        else:
+            blocks = (_mono(block, None) for block in _blocks(file, _CHECKSUM_SAMPLES))
+        samples = checksum = 0
+        for block in blocks:
+            samples += len(block)
+            checksum += int(block.view(np.uint32).sum(dtype=np.uint32))
+        if file.frames == _UNKNOWN_LENGTH:
+            samples += sum(len(block) for block in _blocks(file, file.frames))
+        elif not decode:
+            samples = file.frames
+        # Without the sign bit, so that 0.0 and -0.0 count alike.
+        return AudioInfo(file.samplerate, samples, file.channels), checksum % 2**31
 
 
 def load_audio(
@@ -134,8 +154,8 @@ def stream_audio(
         yield torch.from_numpy(resampler.resample_chunk(np.empty(0, np.float32), last=True))
 
 
-@contextmanager
-def _open(path: AudioPath, target_rate: int | None = None) -> Iterator[Any]:
+@cache
+def _stream_class() -> Any:
     import soundfile
 
     class Stream(soundfile.SoundFile):
@@ -146,6 +166,13 @@ def _open(path: AudioPath, target_rate: int | None = None) -> Iterator[Any]:
 
         def can_seek(self) -> bool:
             return super().seekable()
+
+    return Stream
+
+
+@contextmanager
+def _open(path: AudioPath, target_rate: int | None = None) -> Iterator[Any]:
+    import soundfile
 
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"path must be a string or a Path, got {path!r}")
@@ -161,7 +188,7 @@ def _open(path: AudioPath, target_rate: int | None = None) -> Iterator[Any]:
     if not os.access(path, os.R_OK):
         raise ValueError(f"cannot read {path} as audio: permission denied")
     try:
-        with Stream(os.fspath(path)) as file:
+        with _stream_class()(os.fspath(path)) as file:
             check_sample_rate(f"the sample rate in the header of {path}", file.samplerate)
             check_resampling(path, file.samplerate, target_rate or file.samplerate)
             refuse_partial_read(file.name, file.format, file.frames, file.extra_info)

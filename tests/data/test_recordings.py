@@ -47,6 +47,7 @@ def test_splits_can_have_their_own_folders_and_be_left_out(root):
         (("a.wav", 0, 1, "Dog"), r"a\.wav has the unknown class 'Dog'; the nearest is 'dog'"),
         (("a.wav", 0, 1, "siren"), "unknown class 'siren'; the classes are cat, dog"),
         (("a.wav", 0.6, 0.5, "dog"), "before its onset"),
+        (("a.wav", 0, 500, "dog"), "give the times in seconds"),
         (("a.wav", 200, 500, "dog"), r"past a\.wav's 1\.000 s"),
     ],
 )
@@ -99,10 +100,9 @@ def test_a_file_that_was_cut_short_is_as_long_as_what_is_left(root):
         labelled_recordings(root)
 
 
-def test_two_spellings_of_a_path_are_one_clip_and_milliseconds_get_a_warning(root):
-    write_table(root / "test.tsv", ("a.wav", 0, 1, "dog"), ("./a.wav", 0, 500, "cat"))
-    with pytest.warns(UserWarning, match="line 3: .* are the times in seconds"):
-        [clip] = labelled_recordings(root, None, None).splits["test"]
+def test_two_spellings_of_a_path_are_one_clip(root):
+    write_table(root / "test.tsv", ("a.wav", 0, 1, "dog"), ("./a.wav", 0, 10, "cat"))
+    [clip] = labelled_recordings(root, None, None).splits["test"]
     assert len(clip.events) == 2
     with pytest.raises(TypeError, match="decode must be true or false, got 'no'"):
         labelled_recordings(root, decode="no")

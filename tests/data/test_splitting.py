@@ -137,8 +137,10 @@ def test_only_files_with_an_equal_excerpt_are_read_in_full(tmp_path, monkeypatch
         (tmp_path / f"{number}.txt").write_text("0.1\t0.2\tdog\n")
     read, digest = [], identity.sample_digest
     monkeypatch.setattr(identity, "sample_digest", lambda p: read.append(p.name) or digest(p))
-    assert folder_recordings(tmp_path).groups == []
+    assert folder_recordings(tmp_path, decode=False).groups == []
     assert read == ["0.wav", "1.wav"]
+    assert folder_recordings(tmp_path).groups == []
+    assert len(read) == 2  # decoding has told them apart already
 
 
 def test_the_fingerprint_follows_samples_and_labels_and_not_names(tmp_path):
