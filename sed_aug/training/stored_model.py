@@ -64,6 +64,11 @@ def read_model(path: str | Path) -> StoredModel:
     """From a checkpoint of any version so far, or from a run folder's best one."""
     path = Path(path, "best.ckpt") if Path(path).is_dir() else Path(path)
     checkpoint = load_checkpoint(path)
+    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("sed_aug"), dict):
+        raise ValueError(
+            f"{path} was not written by sed_aug's training recipe, so it names no front end and "
+            "no classes"
+        )
     try:
         stored = checkpoint["sed_aug"]
         check_version("it", arguments.integer("version", stored["version"], 1), CHECKPOINT_VERSION)
@@ -85,7 +90,8 @@ def read_model(path: str | Path) -> StoredModel:
         raise ValueError(f"cannot use {path}: {error}") from error
 
 
-def load_checkpoint(path: Path) -> dict[str, Any]:
+def load_checkpoint(path: Path) -> Any:
+    """Of any origin: under ddp_spawn, Lightning hands the weights back in a file of its own."""
     if not path.is_file():
         raise FileNotFoundError(f"there is no checkpoint {path}")
     with path.open("rb") as file:
@@ -96,16 +102,10 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
             if name := zipfile.ZipFile(file).testzip():  # torch does not check them
                 raise zipfile.BadZipFile(f"the checksum of {name} does not match")
             file.seek(0)
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+            return torch.load(file, map_location="cpu", weights_only=True)
         except pickle.UnpicklingError as error:
             raise ValueError(
                 f"{path} is no checkpoint, or holds more than tensors and plain values"
             ) from error
         except Exception as error:  # what a damaged file raises depends on where the damage is
             raise ValueError(f"{path} is no checkpoint, or is damaged: {error!r}") from error
-    if not isinstance(checkpoint, dict) or not isinstance(checkpoint.get("sed_aug"), dict):
-        raise ValueError(
-            f"{path} was not written by sed_aug's training recipe, so it names no front end and "
-            "no classes"
-        )
-    return checkpoint
