@@ -28,10 +28,10 @@ _OTHER_CAUSES = {
     "(B, K)": " Class indices go in keys as 'class_index', with num_classes=.",
 }
 
-_CONVINCING = 0.1  # a coincidence that is rare enough to count as a fit
-_MUCH_BETTER = 4
-_MANY_BANDS, _FEW_CLASSES = 256, 32
+_POOLINGS = (1, 2, 4, 8, 16, 32)
+_FEW_FRAMES, _MANY_BANDS = 32, 256
 _EMBEDDING_WIDTHS = 128  # Those of nearly all encoders are multiples of this.
+_NO_FIT, _CLEARLY_BETTER = 3, 2  # in points against a reading of the axes
 
 
 def check_count(name: str, value: Tensor, batched: bool) -> None:
@@ -42,28 +42,18 @@ def check_count(name: str, value: Tensor, batched: bool) -> None:
     if batched and value.ndim < fewest:
         raise ValueError(
             f"{name.replace(class_index.STREAM, field)} has the shape {tuple(value.shape)}, but a "
-            f"batch needs {shape}. For one example without a batch axis, pass batched=False."
-            + _OTHER_CAUSES.get(shape, "")
+            f"batch needs {shape}.{_OTHER_CAUSES.get(shape, '')} For one example without a batch "
+            "axis, pass batched=False."
         )
     if not batched and not fewest <= value.ndim <= most:
         raise ValueError(
-            f"with batched=False, {field} must have the shape {shape} without its B, got "
+            f"with batched=False, {field} must have the shape {_without_batch_axis(shape)}, got "
             f"{tuple(value.shape[1:])}.{_OTHER_CAUSES.get(shape, '')}"
         )
 
 
-def coincidence(frames: int, other_frames: int) -> float:
-    """How likely two unrelated sizes are to be as near to whole multiples as these are.
-
-    Frame counts of one clip differ by a pooling factor, so a small value says that both are time.
-    """
-    fewer, more = sorted((frames, other_frames))
-    error = min(more % fewer, -more % fewer)
-    return min(1.0, (2 * error + 1) / fewer)
-
-
-def fit(frames: int, other_frames: int) -> bool:
-    return coincidence(frames, other_frames) <= _CONVINCING
+def _without_batch_axis(shape: str) -> str:
+    return shape.replace("B, ", "").replace("B,", "")
 
 
 class TimeAxes:
@@ -100,73 +90,84 @@ class TimeAxes:
         key = tuple((name, rows) for name, (rows, _) in sizes.items())
         if key in self._accepted:
             return
-        if exchanged := self._exchanged(sizes, values.get("waveform")):
-            raise ValueError(self._advice(exchanged, {name: values[name] for name in sizes}))
+        unstated = {name for name in sizes if self._statement(name) is None}
+        if exchanged := _better_exchanged(sizes, unstated):
+            raise ValueError(self._advice(exchanged, sizes))
         self._accepted.add(key)
 
-    def _exchanged(self, sizes: dict[str, _Sizes], waveform: Tensor | None) -> list[str]:
-        """The fields whose time seems to be their last axis but one."""
-        if not sizes:
-            return []
-        unstated = {name for name in sizes if self._statement(name) is None}
-        first, *others = sorted(sizes, key=lambda name: IN_TIME.index(name.partition(".")[0]))
-        if (
-            waveform is not None
-            and first in unstated
-            and _fits_audio_exchanged(sizes[first], waveform)
-        ):
-            return [first]
-        exchanged: list[str] = []
-        for name in others:
-            exchanged += _better_exchanged({each: sizes[each] for each in (first, name)}, unstated)
-            if first in exchanged and first in unstated:
-                sizes = sizes | {first: sizes[first][::-1]}
-            unstated.discard(first)  # The first pair settles it.
-        return exchanged
+    def _advice(self, exchanged: list[str], sizes: dict[str, _Sizes]) -> str:
+        stated = [name for name, is_first in self.stated.items() if is_first]
+        as_given = self.stated | dict.fromkeys(exchanged, False) if stated else ()
 
-    def _advice(self, exchanged: list[str], values: dict[str, Tensor]) -> str:
-        first = [name for name, is_first in self.stated.items() if is_first]
-        shapes = ", ".join(
-            f"{name} {tuple((value.mT if self.comes_first(name) else value).shape)}"
-            for name, value in values.items()
-        )
-        as_given = self.stated | dict.fromkeys(exchanged, False) if first else ()
+        def frames(names: list[str]) -> str:
+            return ", ".join(f"{size[name not in names]} in {name}" for name, size in sizes.items())
+
         return (
             f"time should be the last axis, but in {' and '.join(exchanged)} it seems to be the "
-            f"one before ({shapes}). If so, pass time_major={(*first, *exchanged)}. If time is "
-            f"last, pass time_major={as_given}"
+            "one before. How many frames are there?\n"
+            f"  {frames(exchanged)}: time_major={(*stated, *exchanged)}\n"
+            f"  {frames([])}: time_major={as_given}"
         )
 
 
-def _better_exchanged(pair: dict[str, _Sizes], unstated: set[str]) -> list[str]:
-    """Those of two streams whose axes must be exchanged for the second to fit the first."""
-    (first, first_sizes), (name, sizes) = pair.items()
-    is_embedding = "embeddings" in name
-
-    def misfit(exchanged: tuple[str, ...]) -> float:
-        frames, own = (pair[each][each not in exchanged] for each in pair)
-        bands, rows = (pair[each][each in exchanged] for each in pair)
-        oddities = [
-            first == "features" and own > 1.05 * frames,  # finer than the features
-            first == "features" and bands > max(frames, _MANY_BANDS),
-            name in exchanged and own < min(rows, _FEW_CLASSES),  # which divide many numbers
-        ]
-        return min(1.0, coincidence(frames, own) * _MUCH_BETTER ** sum(oddities))
-
-    choices = [each for each in [(name,), (first,), (first, name)] if unstated.issuperset(each)]
-    # The width of an embedding is often a multiple of the number of bands or classes.
-    if is_embedding and first_sizes[0] < first_sizes[1] and first_sizes[0] not in sizes:
-        choices = [each for each in choices if first not in each]
-    best = min(choices, key=misfit, default=())
-    if misfit(best) <= min(_CONVINCING, misfit(()) / _MUCH_BETTER):
-        return list(best)
-    # Embeddings may have any rate, so that no fit shows their time. Their width can.
-    ends_in_width = sizes[1] % _EMBEDDING_WIDTHS == 0 and sizes[0] % _EMBEDDING_WIDTHS > 0
-    is_suspect = is_embedding and ends_in_width and name in unstated and misfit(()) > _CONVINCING
-    return [name] if is_suspect else []
+def fit(frames: int, label_frames: int) -> bool:
+    return _misfit(frames, label_frames) < _CLEARLY_BETTER
 
 
-def _fits_audio_exchanged(sizes: _Sizes, waveform: Tensor) -> bool:
-    """Many numbers of classes divide a clip's samples, so time must also be the longer axis."""
-    exchanged, as_given = (coincidence(waveform.shape[-1], size) for size in sizes)
-    return sizes[0] > sizes[1] and exchanged <= min(_CONVINCING, as_given / _MUCH_BETTER)
+def _better_exchanged(sizes: dict[str, _Sizes], unstated: set[str]) -> list[str]:
+    """The fields to exchange for a clearly more plausible reading of all shapes, if there is one.
+
+    A reading gets points against it for frame counts that do not fit those of the first stream,
+    and for unusual shapes.
+    """
+    if not sizes:
+        return []
+    first, *others = sorted(sizes, key=lambda name: IN_TIME.index(name.partition(".")[0]))
+    # Labels with as many rows as the first ones fit them either way, so they only go along.
+    labels = [name for name in others if "strong" in first and "strong" in name]
+    twins = [name for name in labels if name in unstated and sizes[name][0] == sizes[first][0]]
+    others = [name for name in others if name not in twins]
+
+    def readings(name: str) -> dict[tuple[str, ...], _Sizes]:
+        return {(): sizes[name]} | ({(name,): sizes[name][::-1]} if name in unstated else {})
+
+    def points(name: str, reading: _Sizes, frames: int, is_exchanged: bool) -> int:
+        misfit = _misfit(frames, reading[1])
+        return misfit + (is_exchanged and misfit == _NO_FIT) + _oddness(name, *reading)
+
+    totals = []
+    for exchanged, (rows, frames) in readings(first).items():
+        total = _oddness(first, rows, frames)
+        for name in others:
+            least, own = min(
+                (points(name, reading, frames, bool(exchanged[:1] == (first,) or own)), own)
+                for own, reading in readings(name).items()
+            )
+            total, exchanged = total + least, exchanged + own
+        totals.append((total, exchanged))
+    as_given = _oddness(first, *sizes[first])
+    as_given += sum(points(name, sizes[name], sizes[first][1], False) for name in others)
+    least, exchanged = min(totals)
+    if least > as_given - _CLEARLY_BETTER:
+        return []
+    return [*exchanged, *(twins if first in exchanged else ())]
+
+
+def _misfit(frames: int, own: int) -> int:
+    """0 if pooling `frames` gives `own`, and more the less likely it is that both count time."""
+    for pooling in _POOLINGS:
+        if abs(frames - own * pooling) < max(pooling, 3 if own >= _FEW_FRAMES else 1):
+            return int(own < _FEW_FRAMES and pooling > 4)  # Small numbers often fit by chance.
+    return 1 if frames % own == 0 else 2 if own % frames == 0 else _NO_FIT
+
+
+def _oddness(name: str, rows: int, frames: int) -> int:
+    """Time is usually the longer axis, except in embeddings, which have typical widths."""
+    if "embeddings" in name:
+        return 3 if frames % _EMBEDDING_WIDTHS == 0 and rows % _EMBEDDING_WIDTHS else 0
+    if rows <= frames:
+        return 0
+    if name == "features":
+        are_fft_bins = (rows - 1).bit_count() == 1
+        return 3 if rows > _MANY_BANDS and not are_fft_bins else 1
+    return 2 if frames < _FEW_FRAMES and rows > 4 * frames else 1

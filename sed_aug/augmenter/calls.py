@@ -18,7 +18,7 @@ from sed_aug.augmenter.containers import Path
 from sed_aug.augmenter.layout import Paths, signal_place
 from sed_aug.batch import Batch, Kind
 from sed_aug.dice import Dice
-from sed_aug.primitives import Chain, Primitive
+from sed_aug.primitives import Blend, Chain, Primitive
 from sed_aug.primitives.base import flatten
 from sed_aug.primitives.execute import checked_steps, execute
 from sed_aug.primitives.extract import Extract
@@ -74,10 +74,11 @@ class Call(NamedTuple):
         check_label_range(batch)
 
     def check_axes(self, batch: Batch, steps: list[Primitive]) -> None:
-        if any(step.moves_labels for step in steps):
+        moving = [step for step in steps if step.moves_labels]
+        streams = batch.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS)
+        if moving and (streams or not all(isinstance(step, Blend) for step in moving)):
             for step in steps:
                 batch = step.outline(batch)
-            streams = batch.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS)
             self.augmenter.layout.time_axes.check({batch.signal_name: batch.signal, **streams})
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections import UserDict
+from collections import UserDict, deque
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -38,7 +38,7 @@ def parse_keys(keys: Keys | None, fields: Sequence[str]) -> dict[str, Path | Non
 
 def entries(container: Any) -> dict[Any, Any]:
     """Everything in `container`, by key, attribute name or position."""
-    if isinstance(container, list | tuple):
+    if isinstance(container, list | tuple | deque):
         return dict(
             zip(getattr(container, "_fields", range(len(container))), container, strict=True)
         )
@@ -48,7 +48,9 @@ def entries(container: Any) -> dict[Any, Any]:
         return {}
     if dataclasses.is_dataclass(container):
         return {f.name: getattr(container, f.name) for f in dataclasses.fields(container)}
-    return dict(getattr(container, "__dict__", {}))
+    slots = (name for name in getattr(container, "__slots__", ()) if not name.startswith("_"))
+    attributes = {name: getattr(container, name, None) for name in slots}
+    return attributes | getattr(container, "__dict__", {})
 
 
 def resolve(container: Any, path: Path, purpose: str) -> Path:
@@ -111,13 +113,15 @@ def replaced(container: Any, path: Path, value: Any) -> Any:
         return value
     found, key = entries(container), path[0]
     found[key] = replaced(found[key], path[1:], value)
-    if isinstance(container, list | tuple):
+    if isinstance(container, list | tuple | deque):
         return getattr(type(container), "_make", type(container))(found.values())
     changed: Any = copy.copy(container)
     if isinstance(container, Mapping):
         if not isinstance(container, dict | UserDict):  # whose copy may share its entries
             return type(changed)(found)
         changed[key] = found[key]
+        if getattr(container, "__dict__", None) is container:  # entries are also its attributes
+            changed.__dict__ = changed
     else:
         object.__setattr__(changed, str(key), found[key])  # also serves a frozen dataclass
     return changed

@@ -121,18 +121,25 @@ class DeferredDraw:
         """Whether the labels have moved, and no features have followed them yet."""
         return self.moves_labels and not self._has_features
 
-    def check_audio(self, inputs: list[Tensor], front_end: str) -> None:
-        """An entry that was only taken for the audio may be labels, which would stay behind."""
-        if self.audio is None or self._audio_is_named or not self.moves_labels:
+    def check_audio(self, inputs: list[Tensor], frames: int, front_end: str) -> None:
+        """Raises unless features of that many `frames` can have come from the batch's audio."""
+        if self.audio is None or self.audio_is_passed_through or not self.moves_labels:
             return
-        shape = tuple(self.audio.shape)
-        is_read = any(x.shape[-1:] == shape[-1:] or x.numel() == math.prod(shape) for x in inputs)
-        if not is_read and not self.audio_is_passed_through:
-            key = self.audio_key
+        key, shape = self.audio_key, tuple(self.audio.shape)
+        if any(each.numel() == math.prod(shape) for each in inputs):
+            return
+        if not self._audio_is_named and shape[-1] <= 2 * frames:  # It may be labels.
             raise ValueError(
                 f"the chain moves time or mixes clips, but the entry {key!r} of the shape {shape} "
-                f"would stay as it is. If {front_end!r} is computed from it, add 'waveform': "
-                f"{key!r} to keys. Otherwise name its field there, or pass passthrough={(key,)}"
+                f"would stay as it is. Name its field in keys, or pass passthrough={(key,)}"
+            )
+        samples = inputs[0].shape[-1] if inputs and inputs[0].ndim else 0
+        if samples > 2 * frames and abs(samples - shape[-1]) > shape[-1] / frames:
+            raise ValueError(
+                f"{front_end!r} gets {samples} samples, but the batch's audio has {shape[-1]}. "
+                "Features must span the same time as the labels, so cut or pad both before they "
+                "are batched. If they do span the same time, as when the step only resamples, "
+                f"pass passthrough={(key,)}"
             )
 
     def signal(self, features: Tensor, frames: Tensor | None, scale: Scale | None) -> Batch:
@@ -154,9 +161,7 @@ class DeferredDraw:
                 "They must be computed for the whole batch at once; on several GPUs, use "
                 "strategy='ddp' and not 'dp'"
             )
-        if self.moves_labels:
-            streams = self.before.streams(Kind.FRAME_LABELS, Kind.EMBEDDINGS)
-            self.layout.time_axes.check({"features": features, **streams})
+        self.call.check_axes(self.before.updated({"features": features}), self._moves or [])
         return Batch(**values, groups=self.before.groups)
 
     def steps_for(self, signal: Batch) -> list[Primitive]:

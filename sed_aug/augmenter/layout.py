@@ -88,6 +88,7 @@ class Layout:
             if self.given.get(name) is not None:
                 raise ValueError(f"give {name} either as {name}= or in keys, not both")
             self.given[name] = None
+        self.ignored = {name for name, path in self.keys.items() if path is None} | {*self.fixed}
         self.weak_group = weak_group
         if weak_group is not None:
             sizes = self.fixed.get("groups")
@@ -107,10 +108,13 @@ class Layout:
         layout.fields, layout.weak_group = {*fields}, None
         return layout
 
+    def given_paths(self) -> Paths:
+        return {name: path for name, path in self.given.items() if path is not None}
+
     def passed_through(self, container: Any) -> set[Path]:
         paths = set()
         for path in self.passthrough:
-            with suppress(ValueError):  # An entry may be optional. A misspelt one is not let pass.
+            with suppress(ValueError):  # It may be optional. A misspelt name causes a refusal.
                 paths.add(resolve(container, path, "passthrough"))
         return paths
 

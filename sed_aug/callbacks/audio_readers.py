@@ -14,57 +14,64 @@ from sed_aug.augmenter.containers import arrays
 
 
 class AudioReaders:
-    """Watches which modules are called during one step, and with which tensors."""
+    """Watches which modules are called during one step, and with tensors of which size."""
 
     def __init__(self) -> None:
         self._handles: list[RemovableHandle] = []
-        self._audio: list[Tensor] = []  # what the wrapped functions were given
-        self._depth = self._wrapper_calls = 0
+        self._audio_sizes: set[tuple[int, int]] = set()
+        self._is_in_wrapper, self._wrapper_calls = False, 0
         self._calls_at_entry: dict[str, int] = {}
-        self._readers: list[tuple[str, Tensor]] = []
+        self._readers: list[tuple[str, tuple[int, int]]] = []
 
-    def watch(self, model: nn.Module) -> None:
-        # Hooks would break the graphs of a compiled model for good.
-        if any(map(_is_compiled, model.modules())):
+    def watch(self, module: nn.Module, name: str = "") -> None:
+        # Hooks would break the graphs of compiled code for good, and TorchScript takes none.
+        if _is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
             return
-        for name, module in model.named_modules():
-            if name and not isinstance(module, torch.jit.ScriptModule):
-                self._handles += [
-                    module.register_forward_pre_hook(_NotCopied(partial(self._enter, name))),
-                    module.register_forward_hook(_NotCopied(partial(self._leave, name))),
-                ]
+        if name:
+            self._handles += [
+                module.register_forward_pre_hook(_NotCopied(partial(self._enter, name))),
+                module.register_forward_hook(_NotCopied(partial(self._leave, name))),
+            ]
+        for own_name, child in module.named_children():
+            self.watch(child, f"{name}.{own_name}".lstrip("."))
 
     def stop(self) -> None:
         for handle in self._handles:
             handle.remove()
         self._handles = []
 
-    def enter_wrapper(self, inputs: list[Tensor]) -> None:
-        self._depth += 1
+    def enter_wrapper(self) -> None:
+        self._is_in_wrapper = True
         self._wrapper_calls += 1
-        self._audio += inputs[:1]
 
     def leave_wrapper(self) -> None:
-        self._depth -= 1
+        self._is_in_wrapper = False
+
+    def note_audio(self, inputs: list[Tensor], frames: int) -> None:
+        """The inputs of a front end whose features have that many frames."""
+        if inputs and inputs[0].ndim and inputs[0].shape[-1] > 2 * frames:
+            self._audio_sizes.add(_size(inputs[0]))
 
     def unaugmented(self) -> str | None:
-        """The outermost module that made something of that audio, outside every wrapper."""
-        audio = {(each.data_ptr(), each.numel()) for each in self._audio}
-        names = [
-            name for name, given in self._readers if (given.data_ptr(), given.numel()) in audio
-        ]
+        """The outermost module that made something of such audio, outside every wrapper."""
+        names = [name for name, size in self._readers if size in self._audio_sizes]
         return min(names, key=lambda name: name.count("."), default=None)
 
     def _enter(self, name: str, module: nn.Module, args: Any) -> None:
         self._calls_at_entry[name] = self._wrapper_calls
 
     def _leave(self, name: str, module: nn.Module, args: Any, output: Any) -> None:
-        if self._depth or self._calls_at_entry[name] != self._wrapper_calls:
+        if self._is_in_wrapper or self._calls_at_entry[name] != self._wrapper_calls:
             return
-        if args and type(audio := args[0]) is Tensor and audio.ndim >= 2 and audio.grad_fn is None:
+        if args and isinstance(audio := args[0], Tensor) and audio.ndim >= 2:
             made = [each for _, each in arrays(output) if each.ndim >= 2]
-            if any(each.shape[-1] != audio.shape[-1] for each in made):
-                self._readers.append((name, audio))
+            # A filter before the front end changes the number of samples by little or nothing.
+            if any(each.shape[-1] < audio.shape[-1] / 2 for each in made):
+                self._readers.append((name, _size(audio)))
+
+
+def _size(audio: Tensor) -> tuple[int, int]:
+    return audio.shape[-1], audio.numel()
 
 
 class _NotCopied:

@@ -12,7 +12,7 @@ from sed_aug.augmenter.axes import TimeMajor
 from sed_aug.augmenter.calls import Call, augment_in_turn, front_end_steps
 from sed_aug.augmenter.containers import Key, Keys, Path
 from sed_aug.augmenter.deferred import DeferredAugmenter, DeferredDraw
-from sed_aug.augmenter.layout import SIGNALS
+from sed_aug.augmenter.layout import signal_place
 from sed_aug.callbacks.hook import BatchCallback, Turn
 from sed_aug.callbacks.interception import Interception
 from sed_aug.scale import Scale
@@ -133,9 +133,12 @@ class AugmentCallback(BatchCallback):
         if self.interception is not None:
             self.interception.attach(pl_module)
 
-    def on_train_batch_end(self, *args: Any, **kwargs: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
         if self.interception is not None:
-            self.interception.finish()
+            was_skipped = pl_module.automatic_optimization and not outputs
+            self.interception.finish(was_skipped)
 
     def _release(self, trainer: Trainer) -> None:
         super()._release(trainer)
@@ -144,12 +147,19 @@ class AugmentCallback(BatchCallback):
 
 
 def _other_signals(augmenters: list[Augmenter], batch: Any) -> list[set[Path]]:
-    """For each, the entries that others look after, as with the parts of a CombinedLoader."""
-    signals = {tuple(each.layout.given.get(name) for name in SIGNALS) for each in augmenters}
-    if len(signals) == 1:
-        return [set()] * len(augmenters)
+    """For each, the entries of those other parts of a CombinedLoader that have a callback."""
+    parts = [(signal_place(each.layout.given_paths()) or ("",))[:-1] for each in augmenters]
     entries: list[set[Path]] = [set() for _ in augmenters]
-    for own, augmenter in zip(entries, augmenters, strict=True):
+    for own, augmenter in zip(entries, augmenters, strict=True) if len(set(parts)) > 1 else ():
         with suppress(ValueError):  # An earlier callback may yet make its features.
             own |= {*augmenter.locate(batch).values(), *augmenter.layout.passed_through(batch)}
-    return [set().union(*(each for each in entries if each.isdisjoint(own))) for own in entries]
+    return [
+        {
+            path
+            for other_part, others in zip(parts, entries, strict=True)
+            if other_part and other_part != part and others.isdisjoint(own)
+            for path in others
+            if path[: len(other_part)] == other_part
+        }
+        for part, own in zip(parts, entries, strict=True)
+    ]

@@ -120,7 +120,7 @@ class BatchWatcher(Callback, ABC):
     def observe(self, change: Change) -> None: ...
 
 
-class _Wrapper:
+class _TransferWrapper:
     def __init__(self, trainer: Trainer) -> None:
         self.trainer: Any = trainer
         self.to_device = trainer.strategy.batch_to_device
@@ -192,13 +192,13 @@ def _postponed_rounding(plugin: Any, scales: list[Scale | None]) -> Callable[[An
 
 
 def _wrap(trainer: Trainer) -> None:
-    if not isinstance(trainer.strategy.batch_to_device, _Wrapper):
-        vars(trainer.strategy)["batch_to_device"] = _Wrapper(trainer)
+    if not isinstance(trainer.strategy.batch_to_device, _TransferWrapper):
+        vars(trainer.strategy)["batch_to_device"] = _TransferWrapper(trainer)
 
 
 def _unwrap(trainer: Trainer) -> None:
     wrapper = trainer.strategy.batch_to_device
-    if isinstance(wrapper, _Wrapper):
+    if isinstance(wrapper, _TransferWrapper):
         del vars(trainer.strategy)["batch_to_device"]
         if wrapper.round is not None:
             del vars(trainer.strategy.precision_plugin)["convert_input"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,7 +32,6 @@ class Interception:
             raise ValueError("after must name a submodule or a method, got none")
         self._step: _Step | None = None
         self._wrappers: list[_Wrapper] = []
-        self._is_first_step = True
 
     def prepare(self, draw: DeferredDraw, earlier: Sequence[DeferredDraw]) -> None:
         """`earlier` are the draws of other callbacks, which the labels have followed first."""
@@ -43,30 +42,25 @@ class Interception:
         if (step := self._step) is None:
             return
         step.module = module
-        for names, handle in (
-            (self.features, step.on_features),
-            (self.embeddings, step.on_embeddings),
-        ):
-            for name in names:
-                self._wrappers.append(_Wrapper(name, *_find(module, name), step, handle))
-        if self._is_first_step:
-            self._is_first_step = False
+        if not self._wrappers:
+            self._wrappers = self._wrappers_for(module)
             torch.compiler.reset()  # Code that was compiled before would not call the wrappers.
-            draw = step.draw
-            if draw.moves_labels and not draw.audio_is_passed_through:
+            if step.draw.moves_labels and not step.draw.audio_is_passed_through:
                 step.readers.watch(module)
+        for wrapper in self._wrappers:
+            wrapper.install(step)
 
-    def finish(self) -> None:
+    def finish(self, was_skipped: bool) -> None:
         step = self._step
         self._detach()
-        if step is None:
+        if step is None or was_skipped:
             return
-        for name in (*self.features, *self.embeddings):
-            if name not in step.called:
-                raise ValueError(
-                    f"training_step never called {name!r}, so its output was not augmented as "
-                    "the labels were"
-                )
+        if not step.has_features:
+            raise ValueError(
+                f"training_step never called {' or '.join(map(repr, self.features))}, so the "
+                "features were not augmented as the labels were. Calls inside a TorchScript "
+                "module cannot be reached: name that module instead"
+            )
         if reader := step.readers.unaugmented():
             raise ValueError(
                 f"{reader!r} reads the same audio as {self.features[0]!r}, but its output does not "
@@ -78,14 +72,23 @@ class Interception:
 
     def release(self) -> None:
         self._detach()
-        self._is_first_step = True
+        self._wrappers = []
+
+    def _wrappers_for(self, module: nn.Module) -> list[_Wrapper]:
+        """Made once for a fit, since compiled code is compiled again for each new wrapper."""
+        wrappers: dict[tuple[int, str], _Wrapper] = {}
+        for name in (*self.features, *self.embeddings):
+            owner, attribute = _find(module, name)
+            wrapper = _Wrapper(name, owner, attribute, gives_features=name in self.features)
+            wrappers.setdefault((id(owner), attribute), wrapper)  # A module may have two names.
+        return list(wrappers.values())
 
     def _detach(self) -> None:
         for wrapper in self._wrappers:
             wrapper.remove()
         if self._step is not None:
             self._step.readers.stop()
-        self._step, self._wrappers = None, []
+        self._step = None
 
 
 class _Invocation(NamedTuple):
@@ -108,29 +111,51 @@ class _Step:
     def __init__(self, draw: DeferredDraw, earlier: Sequence[DeferredDraw]) -> None:
         self.draw, self.earlier = draw, earlier
         self.module: Any = None
-        self.called: set[str] = set()
+        self._running: str | None = None  # the name of the wrapper that has been entered
+        self._output_shapes: dict[str, torch.Size] = {}
         self.readers = AudioReaders()
         self._draws: dict[str, list[list[Primitive]]] = {}
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self._draws)
 
     def is_running(self) -> bool:
         return _is_recomputing() or self.module._current_fx_name == "training_step"
 
     def begin(self, call: _Invocation) -> _Invocation:
         """Mixing lengthens the batch's clips, but the audio still has its own lengths."""
-        self.called.add(call.wrapper.name)
-        self.readers.enter_wrapper(call.tensors())
+        name, inputs = call.wrapper.name, call.tensors()
+        if self._running is not None and not _is_recomputing():
+            raise _augmented_twice(name, self._running, "is called inside")
+        for other, shape in self._output_shapes.items():
+            if other != name and inputs and _without_ones(inputs[0].shape) == _without_ones(shape):
+                raise _augmented_twice(other, name, "computes the input of")
+        self._running = name
+        self.readers.enter_wrapper()
         draw = self.draw
         return call if draw.samples is None else call.swapped(draw.mixed_samples, draw.samples)
 
-    def on_features(self, call: _Invocation, output: Any) -> Any:
+    def end(self, call: _Invocation, output: Any) -> Any:
+        self._running = None
+        self.readers.leave_wrapper()
+        return (self._on_features if call.wrapper.gives_features else self._on_embeddings)(
+            call, output
+        )
+
+    def _on_features(self, call: _Invocation, output: Any) -> Any:
         draw, name = self.draw, call.wrapper.name
-        draw.check_audio(call.tensors(), name)
         if any(each.place == draw.place and each.is_waiting for each in self.earlier):
             raise ValueError(
-                f"{name!r} runs before the after= of an earlier callback, whose draw the labels "
-                "have followed first: list the callbacks in the order of those calls"
+                f"{name!r} runs before the after= of an earlier callback, so features and labels "
+                "would get the draws in different orders: list the callbacks in the order of "
+                "those calls"
             )
         signal = self._signal(call, output)
+        draw.check_audio(call.tensors(), signal.frames, name)
+        self.readers.note_audio(call.tensors(), signal.frames)
+        if [each.shape for each in call.tensors()[:1]] != [signal.signal.shape]:
+            self._output_shapes[name] = signal.signal.shape
         draws = self._draws.setdefault(name, [])
         if not (_is_recomputing() and draws):
             draws.append(draw.steps_for(signal))
@@ -144,7 +169,7 @@ class _Step:
             return features
         return replaced(replaced(output, (0,), features), (1,), result.lengths)
 
-    def on_embeddings(self, call: _Invocation, output: Any) -> Any:
+    def _on_embeddings(self, call: _Invocation, output: Any) -> Any:
         for path, embeddings in list(arrays(output)):
             if isinstance(embeddings, Tensor) and embeddings.ndim >= 2:
                 output = replaced(output, path, self.draw.move_embeddings(embeddings))
@@ -189,20 +214,15 @@ class _Step:
 class _Wrapper:
     """Stands in for a method of one object. A copy of the object gets the plain method."""
 
-    def __init__(
-        self,
-        name: str,
-        owner: Any,
-        attribute: str,
-        step: _Step,
-        handle: Callable[[_Invocation, Any], Any],
-    ) -> None:
+    def __init__(self, name: str, owner: Any, attribute: str, gives_features: bool) -> None:
         self.name, self.owner, self._attribute = name, owner, attribute
-        self._step: _Step | None = step
-        self._handle = handle
-        self.function = getattr(owner, attribute)
-        self._replaces_an_attribute = attribute in vars(owner)
-        vars(owner)[attribute] = self
+        self.gives_features = gives_features
+        self._step: _Step | None = None
+
+    def install(self, step: _Step) -> None:
+        self._step, self.function = step, getattr(self.owner, self._attribute)
+        self._replaces_an_attribute = self._attribute in vars(self.owner)
+        vars(self.owner)[self._attribute] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Only the work around the call is kept from the compiler.
@@ -220,11 +240,10 @@ class _Wrapper:
     @torch.compiler.disable
     def _end(self, call: _Invocation, output: Any) -> Any:
         assert self._step is not None
-        self._step.readers.leave_wrapper()
-        return self._handle(call, output)
+        return self._step.end(call, output)
 
     def remove(self) -> None:
-        """Another callback's wrapper may lie around this one, and then takes it along."""
+        """If another callback's wrapper lies around this one, both go when that one does."""
         self._step = None
         attributes = vars(self.owner)
         while isinstance(top := attributes.get(self._attribute), _Wrapper) and top._step is None:
@@ -265,6 +284,16 @@ def _names(option: str, names: str | Sequence[str]) -> list[str]:
             f"{option} must be the name of a submodule or a method, got {type(names).__name__}"
         )
     return list(dict.fromkeys(listed))
+
+
+def _without_ones(shape: torch.Size) -> list[int]:
+    return sorted(size for size in shape if size != 1)
+
+
+def _augmented_twice(first: str, second: str, relation: str) -> ValueError:
+    return ValueError(
+        f"{first!r} {relation} {second!r}, so the draw would be applied twice: name only {first!r}"
+    )
 
 
 def _is_recomputing() -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +58,8 @@ class PreviewCallback(BatchWatcher):
     ) -> None:
         from sed_aug.pictures.before_after import MAX_CLIPS  # and so fails now without matplotlib
 
+        if isinstance(keys, Mapping):  # Class indices are drawn as the other callbacks read them.
+            keys = {name: key for name, key in keys.items() if name != "class_index"}
         self._layout = Layout(keys, scale, time_major=time_major)
         self.clips = arguments.integer("clips", clips, 1, MAX_CLIPS)
         self.batches = arguments.integer("batches", batches, low=1)

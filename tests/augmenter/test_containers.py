@@ -45,6 +45,12 @@ class Data:
     names: Any
 
 
+class AttributeDict(dict):
+    def __init__(self, entries):
+        super().__init__(entries)
+        self.__dict__ = self
+
+
 def as_mapping(kind):
     return lambda *values: kind(zip(Named._fields, values, strict=True))
 
@@ -53,6 +59,7 @@ CONTAINERS = {
     "dict": (as_mapping(dict), {"features": "mel"}),
     "OrderedDict": (as_mapping(OrderedDict), {"features": "mel"}),
     "UserDict": (as_mapping(UserDict), {"features": "mel"}),
+    "AttributeDict": (as_mapping(AttributeDict), {"features": "mel"}),
     "list": (lambda *values: list(values), KEYS),
     "tuple": (lambda *values: values, {"features": 0, "strong": -2}),
     "NamedTuple by name": (Named, {"features": "mel"}),

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -34,6 +35,7 @@ def pasted(message, option):
         ({"meta": {"deep": [0, STRONG]}}, ("meta", "deep", 1)),
         ({"meta": SimpleNamespace(labels=STRONG)}, ("meta", "labels")),
         ({"meta": {"strong": STRONG}}, ("meta", "strong")),
+        ({"meta": deque([STRONG])}, ("meta", 0)),
     ],
 )
 @pytest.mark.parametrize("known", [{}, {"strong": STRONG}])
@@ -71,6 +73,18 @@ def test_any_entry_with_a_row_for_each_clip_is_refused_whatever_is_drawn(entry, 
     assert "entry 2 " in refusal((FEATURES, STRONG, entry), chain, keys=KEYS)
 
 
+def test_frame_labels_without_a_class_axis_are_told_to_add_one():
+    first_choice = refusal((FEATURES, STRONG[:, 0]), keys={"features": 0}).splitlines()[1]
+    assert "(B, 1, T)" in first_choice
+
+
+def test_an_entry_that_was_empty_in_the_first_batch_is_still_checked():
+    augment = Augmenter(FrameShift(), KEYS)
+    augment((FEATURES, STRONG, torch.zeros(0)))
+    with pytest.raises(ValueError, match="entry 2 "):
+        augment((FEATURES, STRONG, STRONG))
+
+
 def test_audio_beside_its_features_would_stay_behind_too():
     assert "'waveform'" in refusal({"features": FEATURES, "waveform": torch.ones(4, 99)})
 
@@ -85,7 +99,8 @@ def test_one_axis_may_be_the_classes_only_under_mixing_without_labels(classes):
 
 def test_what_has_no_row_for_each_clip_or_is_ignored_passes_through():
     others = {"names": list("abcd"), "prior": torch.eye(3), "weak": STRONG, "lengths": 0.5}
-    others["loop"] = others
+    others["loop"] = []
+    others["loop"].append(others["loop"])
     keys = {"lengths": None, "weak": None}
     augment = Augmenter(Mixup(), keys, passthrough=("embeddings", "absent"))
     for clips in 4, 3:  # The last batch is as large as the prior.
@@ -126,7 +141,18 @@ def test_exchanged_axes_are_refused_with_the_fields_to_name(frames, label_frames
         (zeros(features=(128, 626), strong=(10, 156), embeddings=(496, 768)), {}, ("embeddings",)),
         (zeros(features=(64, 1000), embeddings=(250, 48)), {}, ("embeddings",)),
         (zeros(features=(1000, 64), embeddings=(250, 48)), {}, ("features", "embeddings")),
-        (zeros(waveform=(160000,), strong=(250, 10)), {}, ("strong",)),
+        (zeros(waveform=(160000,), strong=(156, 10)), {}, ("strong",)),
+        (zeros(features=(998, 128), weak=(10,)), {}, ("features",)),
+        (zeros(features=(998, 128), strong=(62, 10)), {}, ("features", "strong")),
+        (zeros(features=(256, 64), strong=(64, 10)), {}, ("features", "strong")),
+        (zeros(features=(100, 40), strong=(25, 10)), {}, ("features", "strong")),
+        (zeros(features=(32, 16), strong=(8, 4)), {}, ("features", "strong")),
+        (zeros(features=(8, 32), strong=(8, 3)), {}, ("strong",)),
+        (
+            zeros(features=(32, 8), strong=(8, 3), pseudo_strong=(8, 3)),
+            {"time_major": ("features", "strong")},
+            ("features", "strong", "pseudo_strong"),
+        ),
         (zeros(features=(64, 400), strong=(100, 10), weak=(10,)), {}, ("strong",)),
         (
             zeros(features=(400, 64), strong=(10, 100)) | {"lengths": torch.tensor([400, 300])},
@@ -151,6 +177,8 @@ def test_other_streams_show_exchanged_axes_too(batch, options, fields):
         zeros(features=(128, 626), strong=(16, 156), embeddings=(768, 496)),
         zeros(features=(128, 626), embeddings=(768, 496)),
         zeros(features=(128, 1000), strong=(10, 10)),
+        zeros(features=(128, 1000), strong=(50, 62)),
+        zeros(features=(64, 256), strong=(10, 64), embeddings=(768, 49)),
         zeros(features=(128, 626), strong=(10, 100)),
         zeros(features=(128, 1000), strong=(10, 156)),
         zeros(features=(128, 64), strong=(10, 16)),
@@ -159,6 +187,8 @@ def test_other_streams_show_exchanged_axes_too(batch, options, fields):
         zeros(features=(64, 64), strong=(64, 64)),
         zeros(features=(80, 3000), strong=(10, 100), embeddings=(384, 1500)),
         zeros(waveform=(160000,), strong=(20, 156)),
+        zeros(waveform=(160000,), strong=(447, 250), pseudo_strong=(447, 250)),
+        zeros(waveform=(160000,), strong=(447, 250), pseudo_strong=(447, 125)),
     ],
 )
 def test_streams_at_any_rate_are_taken_as_they_are(batch):
@@ -178,7 +208,7 @@ def test_a_later_batch_does_not_fail_by_a_coincidence_of_its_length():
     [
         ({"weak": torch.tensor([[3], [0], [1], [2]])}, "weak holds 3.*class_index"),
         ({"weak": torch.tensor([[-100], [0], [1], [1]])}, "weak holds -100.*class_index"),
-        ({"weak": torch.tensor([3, 0, 1, 2])}, "batched=False.*class_index"),
+        ({"weak": torch.tensor([3, 0, 1, 2])}, "class_index.*batched=False"),
         ({"strong": STRONG.where(STRONG < 0.9, -100)}, "strong holds -100.*'lengths'"),
         ({"strong": STRONG.where(STRONG < 0.9, torch.nan)}, "strong holds nan.*'lengths'"),
         ({"strong": (STRONG * 16).long()}, "strong holds 15.*class_index"),
@@ -213,6 +243,8 @@ def test_padding_of_minus_100_stays_outside_the_valid_frames():
         {"class_index": 1},
         {"clip_embeddings": np.zeros(5)},
         {"target": torch.zeros(10, 16)},
+        {"target": torch.zeros(10)},
+        {"target": torch.tensor(3)},
     ],
     ids=str,
 )

@@ -442,6 +442,8 @@ def test_time_major_features_and_labels_under_after():
     [
         ({}, copies_its_labels_first, "the entry 1 of the shape"),
         ({"extra_weak.a": 0}, lambda m, b: m.mel(torch.ones(6, 999)), "the entry 1 of the shape"),
+        ({"waveform": 0, "strong": 1}, lambda m, b: m.mel(b[0][:, :4000]), "gets 4000 samples"),
+        ({"strong": 1}, lambda m, b: m.mel(b[0].repeat(1, 3)), "must span the same time"),
         ({"strong": 1}, lambda m, b: m.mel(b[0][:3]), "have 3 clips, but the batch has 6"),
     ],
 )
@@ -485,3 +487,70 @@ def test_padding_of_the_labels_is_not_within_the_frames_that_the_front_end_calls
 
     [seen] = stepped(AugmentCallback(chain, after="mel"), LogMel.preset("atst"), step, batch, 1)
     assert seen.strong[seen.valid_mask(250)[:, None]].tolist() == [1] * 375 + [0]
+
+
+def test_a_later_stage_of_the_front_end_or_one_for_resampled_audio_can_be_named():
+    batch, stages = events(6, 3, 156), torch.nn.Sequential(Mel(626), torch.nn.ReLU())
+    assert_shifted_and_aligned(stepped(shift("mel.1"), stages, copies_its_labels_first, batch))
+
+    def resamples(module, batch):
+        return module.mel(batch[0][:, ::2]), batch[1]
+
+    assert_shifted_and_aligned(stepped(shift(passthrough=[0]), Mel(626), resamples, batch))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"after": ["mel", "mel.0"]}, "'mel.0' is called inside 'mel'"),
+        ({"after": "mel.0", "embeddings_after": "mel"}, "'mel.0' is called inside 'mel'"),
+        ({"after": ["mel.0", "mel.1"]}, "'mel.0' computes the input of 'mel.1'"),
+        ({"after": "mel.0", "embeddings_after": "mel.1"}, "'mel.0' computes the input of 'mel.1'"),
+    ],
+)
+def test_a_draw_is_never_applied_twice(options, message):
+    stages = torch.nn.Sequential(Mel(626), torch.nn.ReLU())
+    with pytest.raises(ValueError, match=message):
+        stepped(shift(**options), stages, copies_its_labels_first, events(6, 3, 156))
+
+
+def test_a_module_with_two_names_is_augmented_once():
+    shared = torch.nn.ModuleList([Mel(626)] * 2)
+    steps = stepped(shift(["mel.0", "mel.1"]), shared, student_and_teacher, events(6, 3, 156))
+    assert_shifted_and_aligned([step[1:] for step in steps])
+
+
+def test_a_second_reader_is_found_behind_a_gain_and_beside_a_compiled_head():
+    parts = torch.nn.ModuleList(
+        [Mel(626), Mel(313), torch.compile(torch.nn.ReLU(), backend="eager")]
+    )
+
+    def step(module, batch):
+        return module.mel[2](module.mel[0](batch[0])), module.mel[1](2 * batch[0])
+
+    with pytest.raises(ValueError, match=r"'mel\.1' reads the same audio"):
+        stepped(shift("mel.0"), parts, step, events(6, 3, 156))
+
+
+def test_a_step_may_skip_a_batch_and_a_teacher_may_start_late():
+    class Skipping(Stepper):
+        def training_step(self, batch, batch_idx):
+            return super().training_step(batch, batch_idx) if batch_idx else None
+
+    module = Skipping(
+        torch.nn.ModuleList([Mel(626), Mel(626)]), lambda m, b: (m.mel[0](b[0]), b[1])
+    )
+    trainer([shift(["mel.0", "mel.1"])]).fit(module, loader(events(6, 3, 156)))
+    assert_shifted_and_aligned(module.seen["train"])
+
+
+def test_a_compiled_model_is_not_compiled_again_at_every_step():
+    graphs, counts = [], []
+    model = torch.compile(Wrapped(), backend=lambda graph, _: graphs.append(graph) or graph.forward)
+
+    def step(module, batch):
+        counts.append((module.mel(batch[0]), len(graphs))[1])
+
+    stepped(shift("mel.mel_forward"), model, step, events(6, 3, 156), count=6)
+    assert counts[0] > 0
+    assert counts[-1] == counts[1]

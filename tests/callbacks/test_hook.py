@@ -23,7 +23,7 @@ def gains(callbacks=None, **options):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(CONTAINERS.keys() - {"dataclass"})
+    "name", sorted(CONTAINERS.keys() - {"dataclass", "AttributeDict"})
 )  # Lightning refuses frozen ones.
 def test_the_step_gets_the_same_kind_of_container(name):
     build, keys = CONTAINERS[name]
@@ -69,6 +69,13 @@ def test_each_callback_must_know_the_labels_of_its_signal():
     shift = FrameShiftCallback(keys={"features": 0, "strong": 1})
     with pytest.raises(ValueError, match="the entry 1 "):
         received([shift, TimeMaskCallback(keys={"features": 0}, scale="db")], ramps())
+
+
+def test_a_callback_on_another_entry_does_not_account_for_it():
+    features, strong = ramps()
+    other = FilterAugmentCallback(keys={"features": 1, "strong": 2}, scale="db")
+    with pytest.raises(ValueError, match="the entry 1 "):
+        received([FrameShiftCallback(keys={"features": 0}), other], (features, features, strong))
 
 
 def test_callbacks_run_in_order():
