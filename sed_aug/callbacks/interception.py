@@ -224,23 +224,13 @@ class _Wrapper:
         self._replaces_an_attribute = self._attribute in vars(self.owner)
         vars(self.owner)[self._attribute] = self
 
+    @torch.compiler.disable
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # Only the work around the call is kept from the compiler.
-        call = self._begin(args, kwargs)
-        if call is None:
+        step = self._step
+        if step is None or not step.is_running():
             return self.function(*args, **kwargs)
-        return self._end(call, self.function(*call.args, **call.kwargs))
-
-    @torch.compiler.disable
-    def _begin(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Invocation | None:
-        if self._step is None or not self._step.is_running():
-            return None
-        return self._step.begin(_Invocation(self, args, kwargs))
-
-    @torch.compiler.disable
-    def _end(self, call: _Invocation, output: Any) -> Any:
-        assert self._step is not None
-        return self._step.end(call, output)
+        call = step.begin(_Invocation(self, args, kwargs))
+        return step.end(call, self.function(*call.args, **call.kwargs))
 
     def remove(self) -> None:
         """If another callback's wrapper lies around this one, both go when that one does."""
