@@ -60,6 +60,7 @@ class Measurements:
                     pauses[one.label].append(other.onset - one.offset)
         self.short_event = min(_quantiles(lengths, _TAIL), default=None)
         self.long_event = max(_quantiles(lengths, 1 - _TAIL), default=None)
+        self.long_of_shortest_class = min(_quantiles(lengths, 1 - _TAIL), default=None)
         # Pauses lie between two events of one class.
         self.shortest_pause = min(map(min, pauses.values()), default=None)
         many = {label: each for label, each in pauses.items() if len(each) >= _FEWEST_VALUES}

@@ -145,8 +145,15 @@ class AutoSettings:
 
     def _set_scoring(self, frame: float) -> None:
         pause, shortest = self._data.short_pause, self._data.shortest_pause
-        why = self._why_short + ("" if pause is None else f", and short pauses {_time(pause)}")
-        width = min(self._short, pause or math.inf, _LONGEST_MEDIAN)
+        # A median filter erases the events and pauses that are shorter than half of its width.
+        widths = {
+            "twice a short event": 2 * self._short,
+            "a long event of the shortest class": self._data.long_of_shortest_class or _USUAL_EVENT,
+            "a short pause within a class": pause or math.inf,
+            "the widest filter": _LONGEST_MEDIAN,
+        }
+        name, width = min(widths.items(), key=lambda each: each[1])
+        why = f"{name} is {_time(width)}"
         self._set("scoring.median_seconds", _rounded(width) if width >= 2 * frame else 0.0, why)
         if self._short < _USUAL_COLLAR:
             collar, why = self._short / 2, f"half of a short event of {_time(self._short)}"

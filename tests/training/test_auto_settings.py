@@ -73,6 +73,19 @@ def test_the_settings_fit_the_calls(tmp_path, rate, hertz, length):
     assert list(settings.derived.reasons.keys() ^ set(AUTO_KEYS)) == []
 
 
+@pytest.mark.parametrize(("longest", "width"), [(0.3, 0.3), (0.9, 0.4)])
+def test_the_shortest_class_bounds_the_median_filter(tmp_path, longest, width):
+    write_tone(tmp_path / "audio/a.wav", 30)
+    lengths = [0.2, 0.2, 0.25, 0.25, longest, longest]
+    rows = [("a.wav", 5 * n, 5 * n + length, "tick") for n, length in enumerate(lengths)]
+    rows += [("a.wav", 5 * n + 1, 5 * n + 3, "hum") for n in range(6)]
+    write_table(tmp_path / "train.tsv", *rows, ("a.wav", 4, 4.001, "rare"))
+    settings, _ = derive(
+        "data=tables", f"data.root='{tmp_path}'", "data.val=null", "data.test=null"
+    )
+    assert settings.scoring.median_seconds == width
+
+
 def test_short_pauses_are_kept(tmp_path):
     settings, _ = derive(*write_calls(tmp_path, 16000, 3000, 0.05, 0.003))
     assert (settings.data.keep_gaps, settings.scoring.median_seconds) == (True, 0)
