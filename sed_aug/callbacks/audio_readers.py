@@ -24,8 +24,9 @@ class AudioReaders:
         self._readers: list[tuple[str, tuple[int, int]]] = []
 
     def watch(self, module: nn.Module, name: str = "") -> None:
-        # Hooks would break the graphs of compiled code for good, and TorchScript takes none.
-        if _is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
+        # Hooks inside compiled code would break its graphs for good, and TorchScript takes none.
+        marks = "_compiled_call_impl", "_compiler_ctx"
+        if isinstance(module, torch.jit.ScriptModule) or any(map(vars(module).get, marks)):
             return
         if name:
             self._handles += [
@@ -33,7 +34,8 @@ class AudioReaders:
                 module.register_forward_hook(_NotCopied(partial(self._leave, name))),
             ]
         for own_name, child in module.named_children():
-            self.watch(child, f"{name}.{own_name}".lstrip("."))
+            if own_name != "_orig_mod":  # the module inside a wrapper from torch.compile
+                self.watch(child, f"{name}.{own_name}".lstrip("."))
 
     def stop(self) -> None:
         for handle in self._handles:
@@ -86,8 +88,3 @@ class _NotCopied:
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _NotCopied, ()
-
-
-def _is_compiled(module: nn.Module) -> bool:
-    marks = "_orig_mod", "_compiled_call_impl", "_compiler_ctx"
-    return any(getattr(module, mark, None) is not None for mark in marks)

@@ -520,13 +520,11 @@ def test_a_module_with_two_names_is_augmented_once():
     assert_shifted_and_aligned([step[1:] for step in steps])
 
 
-def test_a_second_reader_is_found_behind_a_gain_and_beside_a_compiled_head():
-    parts = torch.nn.ModuleList(
-        [Mel(626), Mel(313), torch.compile(torch.nn.ReLU(), backend="eager")]
-    )
+def test_a_second_reader_is_found_behind_a_gain_and_when_it_is_compiled():
+    parts = torch.nn.ModuleList([Mel(626), torch.compile(Mel(313), backend="eager")])
 
     def step(module, batch):
-        return module.mel[2](module.mel[0](batch[0])), module.mel[1](2 * batch[0])
+        return module.mel[0](batch[0]), module.mel[1](2 * batch[0])
 
     with pytest.raises(ValueError, match=r"'mel\.1' reads the same audio"):
         stepped(shift("mel.0"), parts, step, events(6, 3, 156))
