@@ -111,8 +111,10 @@ def evaluate_files(
         own_classes = list(dict.fromkeys([*own_classes, *_classes_in(found)]))
         points += listing.points
     if spelt := common_spellings(_classes_in(truth), own_classes):
-        for events in truth.values():
-            events[:] = [each._replace(label=spelt.get(each.label, each.label)) for each in events]
+        truth = {
+            clip: [each._replace(label=spelt.get(each.label, each.label)) for each in events]
+            for clip, events in truth.items()
+        }
     true_classes = _classes_in(truth)
     if not true_classes:
         raise ValueError(f"{labels} holds no event to score against in these clips")

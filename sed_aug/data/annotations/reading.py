@@ -57,8 +57,8 @@ def read_events(
     options = Options(format, columns or {}, label, label_column, frequencies)
     with gathered() as findings, in_bulk():
         rows = LabelReader(findings, options, names, ignore, pattern).read(Path(path))
-    soft = any(row.confidence is not None for row in rows)
-    untimed = any(row.supervision != "strong" for row in rows)
+    soft = bool({*map(attrgetter("confidence"), rows)} - {None})
+    untimed = bool({*map(attrgetter("supervision"), rows)} - {"strong"})
     further = [*["confidence"] * soft, *["supervision"] * untimed]
     table = pd.DataFrame()
     for name in *COLUMNS, *further, *["low_freq", "high_freq"] * frequencies:

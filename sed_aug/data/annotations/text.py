@@ -86,11 +86,15 @@ def rows_of(path: Path, file: TextIO, skip: int, separator: str, literal: bool =
         literal: a quote is plain text unless it wraps a whole cell, as Audacity and Raven write.
     """
     lines = islice(file, skip, None)
-    split = _literal(lines) if literal and separator == "\t" else _quoted(lines, separator)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    split = _literal(lines) if literal and separator == "\t" else reader
     line, is_outside = skip, False
     try:
         for line, cells in enumerate(split, skip + 1):
-            if not (cells := _trimmed(cells)):
+            if reader.line_num + skip > line:
+                raise ValueError(f"{path}, line {line}: a value runs on into the next line")
+            cells = [*map(str.strip, cells)]
+            if not (cells and cells[-1]) and not (cells := _trimmed(cells)):
                 continue
             if len(cells) == 1 and cells[0].startswith(_FENCES):
                 is_outside = not is_outside
@@ -100,14 +104,6 @@ def rows_of(path: Path, file: TextIO, skip: int, separator: str, literal: bool =
                 yield line, cells
     except csv.Error as error:
         raise ValueError(f"{path}, line {line + 1}: {error}; is a quote left open?") from None
-
-
-def _quoted(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    for count, cells in enumerate(reader, 1):
-        if reader.line_num > count:
-            raise csv.Error("a value runs on into the next line")
-        yield cells
 
 
 def _literal(lines: Iterable[str]) -> Iterator[list[str]]:
