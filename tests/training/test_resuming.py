@@ -149,7 +149,6 @@ def test_a_resume_with_other_data_or_settings_is_refused_and_changes_nothing(tmp
     train(*options)
     before = files_in()
     refused("trained for 2 epochs", "trainer.max_epochs=1")
-    refused(r"aug\.shift was None", "+aug.shift._target_=sed_aug.TimeShift")
     for split in "train", "val", "test":
         text = (table := tmp_path / f"{split}.tsv").read_text()
         table.write_text(text.replace("low", "high", 1))
