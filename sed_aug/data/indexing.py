@@ -1,6 +1,7 @@
 """From rows of labels to clips, checked against their audio."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from sed_aug.events import Event
 
 _ROUNDED_END = 0.05  # seconds by which labels may overshoot without anyone having erred
 _WRONG_UNIT = 10  # times the recording's length; a clip may be much shorter than was planned
+_MOST_SLIPS = 0.01  # events with no length, as a fraction of the others of their class
 _LABELS_EXPLAINED = 100  # finding the nearest class is slow
 _event = partial(tuple.__new__, Event)  # as for `new_row`
 
@@ -40,6 +42,7 @@ class Indexer:
 
     def __post_init__(self) -> None:
         self._known = set(self.classes)
+        self._points: list[Row] = []
         self._explained: dict[str, str] = {}
         self._files: dict[str, AudioFile | Exception] = {}
 
@@ -62,7 +65,21 @@ class Indexer:
                     clips[key] = self._better(clips[key], clip, rows[0])
                     continue
                 clips[key] = self._with_own_id(clip, key, ids)
+        self._judge_points(clips.values())
         return list(clips.values())
+
+    def _judge_points(self, clips: Iterable[Clip]) -> None:
+        """A rare event with no length is a slip. Many mark sounds that would count as silence."""
+        points, self._points = self._points, []
+        counts = Counter(event.label for clip in clips for event in clip.events) if points else {}
+        point_counts = Counter(row.event_label for row in points)
+        for row in points:
+            message = f"{row.place}: the event has no length"
+            if point_counts[row.event_label] <= _MOST_SLIPS * counts.get(row.event_label, 0):
+                self.findings.warn("events with no length", f"{message}, and is left out")
+            else:
+                advice = "give it an offset after its onset, or delete it if there is no sound"
+                self.findings.error("events with no length", f"{message}: {advice}")
 
     def _by_recording(self, listing: Listing) -> dict[str, list[Row]]:
         spelt: dict[str, list[Row]] = {}
@@ -138,8 +155,7 @@ class Indexer:
         """Notes what is odd about an event's times, and says whether it can be kept."""
         past = f"past {row.filename}'s {end:.3f} s"
         if row.onset == row.offset:
-            message = f"{row.place}: the event has no length, and is left out"
-            self.findings.warn("events with no length", message)
+            self._points.append(row)
         elif row.onset >= end:
             message = f"{row.place}: the onset {row.onset} is {past}"
             self.findings.error("events past the end", message)

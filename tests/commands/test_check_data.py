@@ -68,7 +68,7 @@ def test_all_faults_come_at_once(root, capsys):
     )
     write_table(root / "val.tsv", ("a.wav", 0, 1, "dog"), ("b.wav", 0, 1, "dgo"))
     (root / "test.tsv").write_bytes(b"\xff\xfe")
-    with pytest.raises(SystemExit, match="would refuse this data, for 18 faults"):
+    with pytest.raises(SystemExit, match="would refuse this data, for 19 faults"):
         main([str(root), "features=mel64", "model=small", "scoring.median_seconds=0.45"])
     lines = lines_of(capsys)
     assert "... and 2 more" in lines
@@ -80,7 +80,7 @@ def test_all_faults_come_at_once(root, capsys):
         "Note: events that overlap one of their class (1)",
         "Note: events shorter than a frame of 64 ms (1)",
         "Note: events that the median filter can erase; lower scoring.median_seconds (1)",
-        "Warning: events with no length (1)",
+        "Error: events with no length (1)",
         "Error: recordings in two splits (1)",
         "Error: wrong rows (1)",
         "Error: unreadable label files (1)",

@@ -85,10 +85,15 @@ def test_each_table_can_have_its_own_columns_and_label(root):
     ]
 
 
-def test_an_event_with_no_length_is_left_out_with_a_warning(root):
-    write_table(root / "test.tsv", ("site/test.wav", 0.5, 0.5, "dog"))
+def test_events_with_no_length_are_refused_unless_they_are_rare(root):
+    point = "site/test.wav", 0.5, 0.5, "dog"
+    others = [("site/test.wav", at / 200, at / 200 + 0.002, "dog") for at in range(100)]
+    write_table(root / "test.tsv", point, *others[:99])
+    with pytest.raises(ValueError, match=r"test\.tsv, line 2: the event has no length: give it"):
+        labelled_recordings(root)
+    write_table(root / "test.tsv", point, *others)
     with pytest.warns(UserWarning, match=r"test\.tsv, line 2: the event has no length"):
-        assert labelled_recordings(root).splits["test"][0].events == ()
+        assert len(labelled_recordings(root).splits["test"][0].events) == 100
 
 
 def test_a_file_that_was_cut_short_is_as_long_as_what_is_left(root):
