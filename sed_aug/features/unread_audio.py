@@ -19,6 +19,7 @@ _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TAGS = (b"ID3", b"TAG", b"APETAGEX", b"LIST")
 _NOT_PADDING = re.compile(rb"[^\0\xff]")
 _SIZE_IN_LOG = re.compile(r"(?:riff|Data Size) *: (\d+) \(should be (\d+)\)")  # W64, AU
+_FLAC_STREAM_INFO = b"\0\0\0\x22", b"\x80\0\0\x22"  # the block that begins every stream
 _MP3_SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 _MPEG1_KILOBITS = 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320
 _MPEG2_KILOBITS = 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160
@@ -38,7 +39,7 @@ def refuse_partial_read(path: str, format: str, frames: int = 0, log: str = "") 
     if not os.path.isfile(path):  # A pipe cannot be read again.
         return
     cause = None
-    if format in ("WAV", "WAVEX", "RF64", "AIFF", "OGG", "MP3"):
+    if format in ("WAV", "WAVEX", "RF64", "AIFF", "OGG", "MP3", "FLAC"):
         cause = _find_cause(path, format, frames, file_version(path))
     elif (sizes := _SIZE_IN_LOG.search(log)) and _is_cut_off(int(sizes[1]), int(sizes[2])):
         cause = _CUT_OFF
@@ -65,7 +66,7 @@ def ffmpeg_command(path: str | os.PathLike[str], suffix: str, reading: str, writ
 def _advise(path: str, format: str, cause: str) -> str:
     if cause == _JOINED_NO_REPAIR:
         return "Use the separate files, or join them in an audio editor"
-    if format in ("OGG", "MP3"):
+    if format in ("OGG", "MP3", "FLAC"):
         command = ffmpeg_command(path, ".flac", "", "")
     elif format in ("AIFF", "AU", "W64"):
         if cause == _STALE_HEADER:  # ffmpeg believes these headers.
@@ -82,6 +83,8 @@ def _find_cause(path: str, format: str, frames: int, version: object) -> str | N
     with open(path, "rb") as raw, mmap.mmap(raw.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if format == "MP3":
             return _check_mp3(data, frames)
+        if format == "FLAC":
+            return _check_flac(data)
         return _check_ogg(data) if format == "OGG" else _check_chunks(data, frames > 0)
 
 
@@ -124,6 +127,17 @@ def _check_ogg(data: mmap.mmap) -> str | None:
     if not formats:
         return None
     return _JOINED if formats == {data[28:44]} else _JOINED_NO_REPAIR
+
+
+def _check_flac(data: mmap.mmap) -> str | None:
+    formats, start = [], -1
+    while (start := data.find(b"fLaC", start + 1)) >= 0:
+        if data[start + 4 : start + 8] in _FLAC_STREAM_INFO:
+            # The rate, the channels and the bits of a sample.
+            formats.append(int.from_bytes(data[start + 18 : start + 22], "big") >> 4)
+    if len(formats) < 2:
+        return None
+    return _JOINED if len(set(formats)) == 1 else _JOINED_NO_REPAIR
 
 
 def _check_mp3(data: mmap.mmap, stated: int) -> str | None:

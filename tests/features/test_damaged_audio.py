@@ -65,6 +65,7 @@ DAMAGE = {
     "zero data size": (".wav", lambda data: with_size(data, b"data", 0), "header", SOUND),
     "both sizes stale": (".wav", stop_early, "header", SOUND),
     "chained Ogg": (".ogg", lambda data: data * 2, "joined", TWICE),
+    "joined FLAC": (".flac", lambda data: data * 2, "joined", TWICE),
     "joined MP3": (".mp3", lambda data: data * 2, "joined", TWICE),
 }
 
@@ -114,9 +115,10 @@ def test_a_second_mp3_file_that_is_short_or_has_another_rate(write_audio, rate, 
     assert audio_info(path.with_suffix(".flac")).duration == pytest.approx(2.1 + seconds, abs=0.2)
 
 
-def test_chained_ogg_streams_with_different_rates(write_audio):
-    second = write_audio(SOUND, 8000, "b.ogg", None).read_bytes()
-    path = write_audio(SOUND, RATE, "a.ogg", None)
+@pytest.mark.parametrize("suffix", ["ogg", "flac"])
+def test_joined_streams_with_different_rates(write_audio, suffix):
+    second = write_audio(SOUND, 8000, f"b.{suffix}", None).read_bytes()
+    path = write_audio(SOUND, RATE, f"a.{suffix}", None)
     path.write_bytes(path.read_bytes() + second)
     with pytest.raises(ValueError, match=r"joined.*separate files"):
         load_audio(path)
