@@ -1,5 +1,6 @@
 """Gathers the runs that differ only in their seed, and labels each group by what sets it apart."""
 
+import copy
 import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
@@ -35,7 +36,7 @@ class Row:
 
 def gather_rows(results: list[Result], ignore: Collection[str]) -> tuple[list[Row], list[str]]:
     """The rows, and notes on the settings that their labels leave out."""
-    if data_follows_seed(results):
+    if follows_seed := data_follows_seed(results):
         ignore = [*ignore, "data.seed"]
     if all(each.fingerprints and each.fingerprints == results[0].fingerprints for each in results):
         ignore = [*ignore, "data.root"]  # the same data, moved
@@ -43,12 +44,22 @@ def gather_rows(results: list[Result], ignore: Collection[str]) -> tuple[list[Ro
         ignore = [*ignore, "microphone"]  # it adds scores, and changes none
     rows: list[Row] = []
     for result in results:
-        parts = split_settings(result.settings, ignore)
+        settings = _as_typed(result.settings) if follows_seed else result.settings
+        parts = split_settings(settings, ignore)
         row = next((row for row in rows if (row.steps, row.sections) == parts), None)
         if row is None:
             rows.append(row := Row(*parts))
         row.results.append(result)
     return rows, [*_label_setups(rows), *_label_chains(rows)]
+
+
+def _as_typed(settings: dict[str, Any]) -> dict[str, Any]:
+    """With `auto` again for the values that followed the data, which differ from seed to seed."""
+    settings = copy.deepcopy(settings)
+    for key in (settings.get("derived") or {}).get("reasons", {}):
+        section, _, name = key.partition(".")
+        settings.setdefault(section, {})[name] = "auto"
+    return settings
 
 
 def _label_chains(rows: list[Row]) -> Iterator[str]:

@@ -51,7 +51,10 @@ def _other_without_fingerprints(
 ) -> Iterator[str]:
     yield from _other_settings(one, other, ignore)
     if (one.fingerprints or other.fingerprints) and "data.test_share" in _data_settings(one):
-        yield "they come from two releases, which draw different random splits"
+        yield (
+            "they come from two releases, which draw different random splits (if one was resumed "
+            "with this release, repeat the other's command with resume=true too)"
+        )
     for split in _fixed_splits(one, other) if _windows(one) == _windows(other) else ():
         counts = _counts(one)[split], _counts(other)[split]
         if None not in counts and counts[0] != counts[1]:

@@ -186,6 +186,19 @@ def test_data_that_follows_the_seed_must_be_the_same_for_each_seed(tmp_path):
         table(tmp_path)
 
 
+def test_settings_that_follow_each_seeds_data_do_not_split_a_row(tmp_path):
+    def write(chain, seed, **sections):
+        overrides = f"aug={chain} data.seed=${{seed}} scoring.median_seconds=0.{seed + 1}"
+        write_runs(tmp_path, overrides, {seed: 0.1}, **sections)
+
+    for chain in "none", "gain":
+        for seed in range(3):
+            write(chain, seed, derived={"reasons": {"scoring.median_seconds": "short events"}})
+    assert set(table(tmp_path)) == {"none", "gain"}
+    write("gain", 0)
+    assert set(table(tmp_path)) == {"none", "gain", "gain scoring.median_seconds=0.1"}
+
+
 def test_a_class_that_was_not_scored_is_named(tmp_path):
     write_runs(tmp_path, "", [0.1], entries={"unscored_classes": {"test": ["owl"]}})
     assert compare_runs([tmp_path]).notes == ["Not in the test scores, with no event there: owl"]
