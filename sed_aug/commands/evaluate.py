@@ -5,9 +5,12 @@ A constant detector's scores are printed beside them. No duration or pairing of 
 
 import argparse
 import re
+from functools import partial
 from pathlib import Path
 
 from sed_aug.commands.errors import parser_for, reported
+
+_OF_BOTH_SIDES = "format", "label", "pattern"
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -22,17 +25,17 @@ def main(argv: list[str] | None = None) -> None:
     add("--no-labels", choices=["empty", "skip"], help="for predicted clips without labels")
     add("--no-predictions", choices=["missed", "skip"], help="for labelled clips without any")
     add("--format", help="of the label files, which turns detection off")
-    add(
+    add_columns = partial(add, nargs="+", action="extend", type=_columns, metavar="KEY=COLUMN")
+    add_columns(
         "--columns",
-        nargs="+",
-        action="extend",
-        type=_columns,
-        metavar="KEY=COLUMN",
         help="of the labels' table, by header or by position from 0, as in onset=Start offset=2",
     )
     add("--label", metavar="CLASS", help="the class of the labels' rows that have none")
     add("--label-column", metavar="NAME", help="where the labels' table has its classes")
     add("--predicted-column", metavar="NAME", help="where the predictions' table has them")
+    add_columns("--predicted-columns", help="as --columns, for another tool's events")
+    for name in _OF_BOTH_SIDES:
+        add(f"--predicted-{name}", metavar=name.upper(), help=f"as --{name}, for those events")
     add("--names", type=Path, metavar="TABLE", help="new names for the labels' classes")
     add("--ignore", nargs="+", default=[], metavar="LABEL", help="labels to leave out")
     add("--pattern", default="*", help="which files to read in a folder of labels")
@@ -42,8 +45,11 @@ def main(argv: list[str] | None = None) -> None:
     add("--overwrite", action="store_true", help="replace the file of --json")
     options = vars(parser.parse_args(argv))
     overwrite = options.pop("overwrite")
-    if options["columns"]:
-        options["columns"] = {key: at for each in options["columns"] for key, at in each.items()}
+    for name in filter(options.get, ("columns", "predicted_columns")):
+        options[name] = {key: at for each in options[name] for key, at in each.items()}
+    options["predicted_options"] = {
+        name: options.pop(f"predicted_{name}") for name in ("columns", *_OF_BOTH_SIDES)
+    }
     with reported():
         from sed_aug.inference.evaluation import evaluate_files
         from sed_aug.inference.summary import as_json, as_text
@@ -57,8 +63,8 @@ def main(argv: list[str] | None = None) -> None:
         evaluation = evaluate_files(**options)
         print(as_text(evaluation))
         if path:
-            with replacing(path) as partial:
-                partial.write_text(as_json(evaluation))
+            with replacing(path) as unfinished:
+                unfinished.write_text(as_json(evaluation))
 
 
 def _columns(text: str) -> dict[str, str | int | None]:

@@ -64,6 +64,7 @@ def evaluate_files(
     no_labels: str | None = None,
     no_predictions: str | None = None,
     predicted_column: str | None = None,
+    predicted_options: Mapping[str, Any] | None = None,
     **label_options: Any,
 ) -> Evaluation:
     """Scores the clips, and raises where that would take a guess.
@@ -77,6 +78,7 @@ def evaluate_files(
         no_predictions: a labelled clip without predictions has "missed" all its events, or is
             left out ("skip"). "missed" is the default for another tool's list of events.
         predicted_column: where a table of predictions has its classes.
+        predicted_options: further arguments of `read_events` for another tool's events.
         label_options: the arguments of `read_events` for the labels.
     """
     for name, value, choices in (
@@ -85,7 +87,9 @@ def evaluate_files(
     ):
         if value is not None:
             arguments.choice(name, value, choices)
-    given = open_predictions(Path(predictions), predicted_column)
+    given = open_predictions(
+        Path(predictions), **{"label_column": predicted_column, **(predicted_options or {})}
+    )
     manifest, listing = given.manifest, given.listing
     if collar is None:
         collar = manifest.collar if manifest else 0.2

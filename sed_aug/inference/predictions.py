@@ -1,10 +1,11 @@
 """Predictions on disk: a folder that `predict` wrote, or any tool's events or frame scores."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +31,12 @@ class Predictions(NamedTuple):
 _NO_EVENTS = Listing({}, {}, 0, has_confidences=False)
 
 
-def open_predictions(path: Path, label_column: str | None = None) -> Predictions:
-    """`path` may be the whole folder that `predict` wrote, or any part of it."""
+def open_predictions(path: Path, **options: Any) -> Predictions:
+    """`path` may be the whole folder that `predict` wrote, or any part of it.
+
+    `options` are those of `read_events` for another tool's events; None is the default.
+    """
+    options = {name: value for name, value in options.items() if value is not None}
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
     absolute = Path(os.path.abspath(path))
@@ -41,9 +46,9 @@ def open_predictions(path: Path, label_column: str | None = None) -> Predictions
             return _listed_in(manifest, folder, path, inside)
     parts = [path / name for name in PARTS if (path / name).exists()]
     if parts and (path / DURATIONS).is_file():
-        return _without_manifest(path, parts, label_column)
-    files = {} if label_column else score_files(path)
-    return Predictions(path, files, _NO_EVENTS if files else _events(path, label_column), {})
+        return _without_manifest(path, parts, options)
+    files = {} if options else score_files(path)
+    return Predictions(path, files, _NO_EVENTS if files else _events(path, options), {})
 
 
 def require_same_run(
@@ -100,11 +105,11 @@ def _listed_in(manifest: Manifest, folder: Path, path: Path, inside: Path) -> Pr
     return Predictions(source, {}, listing, durations, manifest)
 
 
-def _without_manifest(folder: Path, parts: list[Path], label_column: str | None) -> Predictions:
+def _without_manifest(folder: Path, parts: list[Path], options: Mapping[str, Any]) -> Predictions:
     """Earlier releases left one run's files among another's, so all parts must agree."""
     durations = read_durations(folder / DURATIONS)
     files = score_files(folder / SCORES) if parts[0].name == SCORES else {}
-    listings = [_events(part, label_column) for part in parts[bool(files) :]]
+    listings = [_events(part, options) for part in parts[bool(files) :]]
     pairs = paired(durations, files)
     if files and not len(pairs) == len(files) == len(durations):
         raise _mixed_runs(folder)
@@ -125,13 +130,15 @@ def _mixed_runs(folder: Path) -> ValueError:
     )
 
 
-def _events(path: Path, label_column: str | None) -> Listing:
+def _events(path: Path, options: Mapping[str, Any]) -> Listing:
     try:
-        return read_listing(path, label_column=label_column)
+        return read_listing(path, **options)
     except ValueError as error:
-        if "column" in str(error):
-            raise ValueError(
-                f"{error}\nFor predicted events, --predicted-column names the column of classes. "
-                "Frame scores need a header that starts with onset and offset, and then numbers."
-            ) from error
-        raise
+        if not re.search(r"column|(label|format|pattern)=", str(error)):
+            raise
+        raise ValueError(
+            f"{str(error).replace('--columns', '--predicted-columns')}\nFor the predictions, "
+            "label_column is --predicted-column, and the other options are --predicted-columns, "
+            "--predicted-label, --predicted-format and --predicted-pattern. Frame scores need a "
+            "header that starts with onset and offset, and then numbers."
+        ) from error

@@ -351,3 +351,14 @@ def test_another_tools_raven_table_is_scored_by_the_column_that_is_named():
     with pytest.raises(SystemExit, match="--predicted-column"):
         scored(*files)
     assert figures(with_durations(*files, "--predicted-column", "Species Code")) == [1] * 4
+
+
+def test_the_advice_for_a_table_of_predictions_can_be_followed():
+    Path("found.csv").write_text("file,start,end,Verified\na.wav,0,3,yes\na.wav,5,6,no\n")
+    files = "found.csv", table("labels.tsv", HEADER, "a.wav 0 3 wren")
+    with pytest.raises(SystemExit, match="--predicted-columns valid=Verified"):
+        scored(*files)
+    words = *files, "--predicted-columns", "valid=Verified"
+    with pytest.raises(SystemExit, match=r"(?s)label=.*--predicted-label"):
+        scored(*words)
+    assert figures(with_durations(*words, "--predicted-label", "wren")) == [1] * 4
