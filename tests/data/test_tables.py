@@ -2,7 +2,7 @@ import pytest
 
 pytest.importorskip("pandas")
 
-from sed_aug.data import read_events
+from sed_aug.data import read_durations, read_events
 
 CLEAN = "filename\tonset\toffset\tevent_label\na.wav\t0.5\t1.25\tNA\nb.wav\nc.wav\t2\t3.5\t1\n"
 ROWS = [["a.wav", 0.5, 1.25, "NA"], ["b.wav", -1, -1, ""], ["c.wav", 2, 3.5, "1"]]
@@ -88,3 +88,14 @@ def test_the_desed_table_reads_as_pandas_reads_it(real_data):
     path = real_data / "annotations/desed/validation.tsv"
     expected = pd.read_csv(path, sep="\t").fillna({"event_label": ""})
     pd.testing.assert_frame_equal(read_events(path), expected)
+
+
+@pytest.mark.parametrize("text", ["filename\tevent_labels\na.wav\tdog\nTotal\t1", CLEAN + "TOTAL:"])
+def test_a_row_of_totals_is_no_clip(tmp_path, text):
+    with pytest.raises(ValueError, match="is a sum: delete the row"):
+        read(tmp_path, text)
+
+
+def test_a_row_of_totals_is_no_duration(tmp_path):
+    (path := tmp_path / "durations.csv").write_text("filename,duration\na.wav,2\nTotal,2\n")
+    assert read_durations(path) == {"a.wav": 2}

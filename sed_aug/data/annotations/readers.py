@@ -111,7 +111,13 @@ def _tags(table: Table) -> list[Row]:
 def _filename(cell: str) -> str:
     if not cell:
         raise ValueError("the filename is empty")
+    if _is_total(cell):
+        raise ValueError(f"{cell!r} is a sum: delete the row, or add a suffix if it is a recording")
     return values.unguarded(cell)
+
+
+def _is_total(cell: str) -> bool:
+    return cell.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
 
 
 def _lone_name(name: str) -> str:
@@ -280,6 +286,8 @@ def read_durations(path: str | Path) -> dict[str, float]:
         for line, cells in table.rows:
             try:
                 name, cell = (cells[layout.places[key]] for key in options.columns)
+                if _is_total(name):
+                    continue
                 seconds = times.seconds("duration", cell, line)
                 if durations.setdefault(name := _filename(name), seconds) != seconds:
                     raise ValueError(f"{name} already has the duration {durations[name]}")
