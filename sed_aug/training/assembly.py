@@ -12,7 +12,7 @@ from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 
 from sed_aug import arguments
-from sed_aug.augment import Compose
+from sed_aug.augment import BackgroundNoise, Compose
 from sed_aug.augment.compose import around_front_end
 from sed_aug.batch import Batch
 from sed_aug.data import Corpus, SEDDataModule, with_fewer_labels
@@ -47,6 +47,9 @@ class Assembly:
         self.on_waveforms = bool(len(on_waveform.augmentations))
         corpus = corpus or _built(corpus_settings(settings["data"]), "data")
         self.provenance = Provenance(corpus, settings, resumed)
+        for step in self.chain.modules():
+            if isinstance(step, BackgroundNoise):
+                self.provenance.refuse_to_mix_in(step.folder.path, step.folder.files)
         corpus = self.provenance.corpus
         if (kept := settings["data"].get("keep_labels")) is not None:
             if not isinstance(kept, Mapping):

@@ -5,7 +5,7 @@ import inspect
 import io
 import posixpath
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -20,11 +20,13 @@ from sed_aug.data.corpus import Clip, Corpus, fingerprint
 from sed_aug.data.identity import (
     data_fingerprint,
     find_shared_recordings,
+    sample_digest,
     sample_digests,
     source_files,
 )
 from sed_aug.data.scenes import SceneMixer
 from sed_aug.data.splitting import RandomlySplitCorpus, split_by_recording
+from sed_aug.features import audio_info
 from sed_aug.training.stored_model import RECORD_VERSION, StoredModel, read_model
 
 _SOURCES: dict[str, Callable[..., Corpus]] = {
@@ -93,6 +95,19 @@ class Provenance:
         writer = csv.writer(text, delimiter="\t", lineterminator="\n")
         writer.writerows([("split", "filename", "sample_digest"), *rows] if rows else [])
         return text.getvalue()
+
+    def refuse_to_mix_in(self, folder: Path, sounds: Iterable[Path]) -> None:
+        """Raises if `sounds`, which augmentation adds to training clips, hold a scored one."""
+        scored = {path: s for s in self.corpus.splits if s != "train" for path in self._files(s)}
+        lengths = {audio_info(path).samples for path in scored}
+        alike = [sound for sound in sounds if audio_info(sound).samples in lengths]
+        by_digest = {self.digests[path]: path for path in scored} if alike else {}
+        for sound in alike:
+            if path := by_digest.get(sample_digest(sound)):
+                raise ValueError(
+                    f"{sound} would be mixed into training clips, but it is the recording {path} "
+                    f"in {scored[path]}: keep only sounds that are not scored in {folder}"
+                )
 
     def _files(self, split: str) -> list[Path]:
         return sorted({path for clip in self.corpus.splits[split] for path in source_files(clip)})

@@ -147,3 +147,17 @@ def test_a_checkpoint_without_a_record_is_traced_through_its_settings(train, tra
     train(*other, "checkpoint=earlier", "assume_unseen=true", "hydra.run.dir=tuned")
     with pytest.raises(SystemExit, match="does not record"):
         train(*FOLDER, "data.root=moved", "checkpoint=tuned")
+
+
+def test_background_noise_must_hold_no_scored_recording(train):
+    write_recordings(range(3))
+    words = *given_splits(train={"00"}, val={"01"}, test={"02"}), "trainer.max_epochs=0"
+    words = *words, "aug=background", "aug.background.folder=noise", "hydra.run.dir=run"
+    Path("noise").mkdir()
+    shutil.copy("all/00.wav", "noise/wind.wav")
+    shutil.copy("all/02.wav", "noise/rain.wav")
+    with pytest.raises(SystemExit, match=r"rain\.wav would be mixed .*02\.wav in test"):
+        train(*words)
+    Path("noise/rain.wav").unlink()
+    train(*words)
+    assert names_in("run", "test") == {"02"}
