@@ -50,6 +50,8 @@ def split_settings(
         else:
             shipped = usual.get(key) if _target(node) == _target(usual.get(key)) else None
             name = key if isinstance(node, dict) and shipped is None else ""
+            if isinstance(node, str) and shipped is None:  # the other runs have no such part
+                name = f"{key}={node}"
         section = part(name, key, node, shipped)
         if section.values or section.defaults:
             sections.append(section)

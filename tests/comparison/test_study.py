@@ -199,6 +199,12 @@ def test_settings_that_follow_each_seeds_data_do_not_split_a_row(tmp_path):
     assert set(table(tmp_path)) == {"none", "gain", "gain scoring.median_seconds=0.1"}
 
 
+def test_a_run_that_started_from_a_checkpoint_says_so(tmp_path):
+    write_runs(tmp_path, "", [0.1])
+    write_runs(tmp_path, "aug=gain checkpoint=earlier", [0.9])
+    assert set(table(tmp_path)) == {"none", "gain checkpoint=earlier"}
+
+
 def test_a_class_that_was_not_scored_is_named(tmp_path):
     write_runs(tmp_path, "", [0.1], entries={"unscored_classes": {"test": ["owl"]}})
     assert compare_runs([tmp_path]).notes == ["Not in the test scores, with no event there: owl"]
