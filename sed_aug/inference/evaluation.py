@@ -14,11 +14,11 @@ from sed_aug.data.annotations import read_durations
 from sed_aug.data.annotations.naming import Recordings
 from sed_aug.data.audio_file import AudioFile
 from sed_aug.data.corpus import true_events
+from sed_aug.data.manifest import Manifest
 from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.events import Event, common_spellings
 from sed_aug.features.folders import audio_files
 from sed_aug.inference.listings import read_listing
-from sed_aug.inference.manifest import Manifest
 from sed_aug.inference.outputs import DURATIONS, SCORES
 from sed_aug.inference.pairing import looked_up, pair_clips
 from sed_aug.inference.predictions import Predictions, open_predictions, require_same_run

@@ -14,9 +14,7 @@ from sed_aug.data.annotations.naming import is_label_file
 from sed_aug.data.annotations.rows import COLUMNS
 from sed_aug.data.annotations.values import guarded
 from sed_aug.data.annotations.writing import events_text, tab_separated
-from sed_aug.data.score_files import TIME_DIGITS, score_file_names, written
-from sed_aug.features import audio_info
-from sed_aug.inference.manifest import (
+from sed_aug.data.manifest import (
     MANIFEST,
     Manifest,
     OwnFile,
@@ -25,6 +23,8 @@ from sed_aug.inference.manifest import (
     read_manifest,
     write_manifest,
 )
+from sed_aug.data.score_files import TIME_DIGITS, score_file_names, written
+from sed_aug.features import audio_info
 from sed_aug.inference.predictor import Predictor
 from sed_aug.inference.streams import whole_events
 from sed_aug.metrics import ClipScores

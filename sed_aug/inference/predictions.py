@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sed_aug.data.annotations import read_durations
+from sed_aug.data.manifest import MANIFEST, Manifest, read_manifest
 from sed_aug.data.score_files import score_files
 from sed_aug.inference.listings import Listing, read_listing
-from sed_aug.inference.manifest import MANIFEST, Manifest, read_manifest
 from sed_aug.inference.outputs import DURATIONS, EVENTS, PARTS, SCORES
 from sed_aug.inference.pairing import paired
 from sed_aug.metrics import ClipScores

@@ -10,8 +10,8 @@ from tests.inference.models import MEL, MODEL, V1, record, untrained
 from sed_aug import metrics
 from sed_aug.commands import evaluate, predict
 from sed_aug.data import score_files
+from sed_aug.data.manifest import MANIFEST
 from sed_aug.inference import Predictor
-from sed_aug.inference.manifest import MANIFEST
 
 FIGURES = "psds1", "psds2", "event_f1", "segment_f1"
 HEADER = "filename onset offset event_label"

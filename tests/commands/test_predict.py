@@ -12,9 +12,9 @@ from tests.inference.models import MEL, V1, record, untrained
 # isort: split
 from sed_aug.commands.predict import main
 from sed_aug.data.annotations import read_durations, read_events
+from sed_aug.data.manifest import MANIFEST
 from sed_aug.data.score_files import read_scores, score_files
 from sed_aug.inference import Predictor
-from sed_aug.inference.manifest import MANIFEST
 from sed_aug.storage import sole_writer
 
 EVERYTHING = "--format", "desed", "audacity,raven", "--scores", "--threshold", "0.2"
@@ -238,3 +238,15 @@ def test_formats_may_come_before_the_paths(tmp_path):
     record(tmp_path / "raven/a.wav", 1)
     main([str(V1), "--format=desed", "raven", "-o", "more"])
     assert Path("more/events.tsv").exists()
+
+
+def test_predictions_among_the_recordings_are_not_taken_for_their_labels():
+    for site in "north", "south":
+        Path(site).mkdir()
+        record(Path(site, "a.wav"), 1)
+    Path("north/a.txt").write_text("0.1\t0.5\twren\n")
+    predict("north", "south", *EVERYTHING)
+    assert rows(".") == [("north/a.wav", 0.1, 0.5, "wren")]
+    assert set(read_events("out/raven").filename) == {"north/a.wav", "south/a.wav"}
+    Path("out/audacity/south/a.txt").write_text("0.2\t0.4\towl\n")
+    assert [row[-1] for row in rows(".")] == ["wren", "owl"]

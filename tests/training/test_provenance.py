@@ -161,3 +161,11 @@ def test_background_noise_must_hold_no_scored_recording(train):
     Path("noise/rain.wav").unlink()
     train(*words)
     assert names_in("run", "test") == {"02"}
+
+
+def test_a_run_among_the_recordings_can_be_resumed(train):
+    write_recordings(range(3, 7))
+    words = *FOLDER, "data.no_labels=empty", "hydra.run.dir=all/run", "resume=true"
+    train(*words)
+    train(*words, "trainer.max_epochs=2")
+    assert checkpoint(Path("all/run"), "last")["epoch"] == 1

@@ -16,12 +16,14 @@ from sed_aug.data.annotations.rows import COLUMNS, LookupTable, NoEventTable, Ro
 from sed_aug.data.annotations.tables import NO_CALL, Table
 from sed_aug.data.annotations.text import MAX_TABLE_BYTES, head_of, opened
 from sed_aug.data.findings import Findings, gathered
+from sed_aug.data.manifest import checksum, read_manifest
 from sed_aug.events import common_spellings, label_key
 from sed_aug.features.folders import visible
 
 UNREADABLE = "unreadable label files"
 
 _AUDIOSET_NAMES = "mid_to_display_name.tsv"
+_RUN_LOG, _RUN_TABLES = "train_sed.log", ("splits.tsv", "logs/metrics.csv")
 _TEXTS = ("filename", "event_label", "supervision")
 
 
@@ -112,6 +114,8 @@ class LabelReader:
     def label_files(self, folder: Path) -> list[Path]:
         paths = visible(folder, f"**/{self.pattern}")
         paths = [path for path in paths if is_label_file(path) and path.is_file()]
+        outputs = _own_outputs(folder, paths)
+        paths = [path for path in paths if path not in outputs]
         if names := self._names_file:
             return [path for path in paths if path.name != names.name or path.resolve() != names]
         return paths
@@ -197,6 +201,20 @@ class LabelReader:
                     rows[at] = Row(*row[:5], name, *row[6:])
         ignored = self.ignore
         return without(rows, lambda row: key(row.event_label) in ignored) if ignored else rows
+
+
+def _own_outputs(folder: Path, paths: list[Path]) -> set[Path]:
+    """The tables of runs, and of predictions below `folder` that nobody has edited since."""
+    outputs, depth = set(), len(folder.parts)
+    for each in {
+        above for parent in {p.parent for p in paths} for above in (parent, *parent.parents)
+    }:
+        if len(each.parts) >= depth and (each / _RUN_LOG).is_file():
+            outputs |= {each / name for name in _RUN_TABLES}
+        if len(each.parts) > depth and (manifest := read_manifest(each)):
+            files = {each / name: own.sha256 for name, own in manifest.files.items()}
+            outputs |= {path for path in files.keys() & paths if checksum(path) == files[path]}
+    return outputs
 
 
 def _content(rows: list[Row]) -> list[str]:
