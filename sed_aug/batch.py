@@ -27,6 +27,10 @@ class Kind(Enum):
     CLASS_MASKS = ("class_mask", "extra_class_mask")
     CLIP_EMBEDDINGS = ("clip_embeddings", "extra_clip_embeddings")
 
+    def __init__(self, *fields: str) -> None:
+        # Plain attributes, since these are read many times for each batch and `value` is slow.
+        self.fields, self.extra_field = fields[:-1], fields[-1]
+
 
 @dataclass(eq=False)  # not frozen, because Lightning refuses frozen dataclasses as batches
 class Batch:
@@ -184,13 +188,17 @@ class Batch:
         """The streams of these kinds, under names such as "strong" or "extra_weak.tags"."""
         found: dict[str, Tensor] = {}
         for kind in kinds:
-            *names, extra = kind.value
-            for name in names:
+            for name in kind.fields:
                 if (stream := getattr(self, name)) is not None:
                     found[name] = stream
-            for key, stream in getattr(self, extra).items():
-                found[f"{extra}.{key}"] = stream
+            if extras := getattr(self, kind.extra_field):
+                found |= {f"{kind.extra_field}.{key}": stream for key, stream in extras.items()}
         return found
+
+    def get(self, name: str) -> Any:
+        """A field, or a named stream such as "extra_weak.tags"."""
+        field, dot, key = name.partition(".")
+        return getattr(self, field)[key] if dot else getattr(self, field)
 
     def replace(self, **fields: Any) -> Batch:
         """A new, checked Batch with these fields changed."""
@@ -275,8 +283,8 @@ class Batch:
             Kind.CLIP_EMBEDDINGS: {2: "(B, D)"},
         }
         for kind, shape in shapes.items():
-            if not isinstance(extras := getattr(self, kind.value[-1]), Mapping):
-                raise TypeError(f"{kind.value[-1]} must map names to tensors, got {extras!r}")
+            if not isinstance(extras := getattr(self, kind.extra_field), Mapping):
+                raise TypeError(f"{kind.extra_field} must map names to tensors, got {extras!r}")
             for name, stream in self.streams(kind).items():
                 _check_shape(name, stream, shape)
                 self._check_clips(name, stream)

@@ -14,6 +14,7 @@ from sed_aug.batch import Batch, Kind
 from sed_aug.primitives import Primitive
 
 _ROUNDING = 1e-6  # of labels that the user's own code has blended
+_BITS_OF_ONE = np.float32(1).view(np.uint32)
 _MOST_REMEMBERED = 1000
 _MEANINGS = {  # by the number of axes
     1: {"class_index": "class indices (B,)"},
@@ -46,6 +47,10 @@ def check_label_range(batch: Batch) -> None:
 
 
 def _are_probabilities(labels: Tensor) -> bool:
+    # As unsigned integers, negative numbers and NaN lie above 1, so one quick pass finds them all.
+    is_plain = labels.dtype == torch.float32 and type(labels) is Tensor
+    if is_plain and labels.detach().numpy().view(np.uint32).max() <= _BITS_OF_ONE:
+        return True
     lowest, highest = labels.detach().aminmax()
     return lowest.item() >= -_ROUNDING and highest.item() <= 1 + _ROUNDING  # NaN fails both
 

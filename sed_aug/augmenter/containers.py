@@ -16,6 +16,8 @@ Path = tuple[Hashable, ...]  # positions, keys or attribute names, outermost fir
 Key = str | int | Sequence[str | int]
 Keys = Mapping[str, Key | None]
 
+_PLAIN = (dict, list, tuple)
+
 
 def as_path(key: Any) -> Path:
     return tuple(key) if isinstance(key, Sequence) and not isinstance(key, str) else (key,)
@@ -38,6 +40,8 @@ def parse_keys(keys: Keys | None, fields: Sequence[str]) -> dict[str, Path | Non
 
 def entries(container: Any) -> dict[Any, Any]:
     """Everything in `container`, by key, attribute name or position."""
+    if isinstance(container, dict):
+        return dict(container)
     if isinstance(container, list | tuple | deque):
         return dict(
             zip(getattr(container, "_fields", range(len(container))), container, strict=True)
@@ -103,7 +107,7 @@ def locate(
 
 def read(container: Any, path: Path) -> Any:
     for key in path:
-        container = entries(container)[key]
+        container = (container if type(container) in _PLAIN else entries(container))[key]
     return container
 
 
@@ -113,6 +117,8 @@ def replaced(container: Any, path: Path, value: Any) -> Any:
         return value
     found, key = entries(container), path[0]
     found[key] = replaced(found[key], path[1:], value)
+    if type(container) is dict:
+        return found
     if isinstance(container, list | tuple | deque):
         return getattr(type(container), "_make", type(container))(found.values())
     changed: Any = copy.copy(container)
@@ -138,7 +144,7 @@ def arrays(
     elif isinstance(container, np.ndarray):
         if container.dtype.kind in "biufc":
             yield path, container
-    elif _holds_only(container, int | float | np.number):
+    elif _holds_only(container, (int, float, np.number)):
         yield path, np.array(container)
     elif not _holds_only(container, str):
         for key, value in entries(container).items():
@@ -146,4 +152,6 @@ def arrays(
 
 
 def _holds_only(container: Any, kind: Any) -> bool:
-    return type(container) in (list, tuple) and all(isinstance(each, kind) for each in container)
+    if type(container) not in (list, tuple):
+        return False
+    return all(issubclass(each, kind) for each in set(map(type, container)))

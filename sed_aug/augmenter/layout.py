@@ -25,7 +25,7 @@ from sed_aug.augmenter.containers import (
     replaced,
     resolve,
 )
-from sed_aug.batch import Batch, Kind, with_named_values
+from sed_aug.batch import Batch, with_named_values
 from sed_aug.devices import to_device
 from sed_aug.scale import Scale
 
@@ -208,12 +208,11 @@ class Layout:
 
     def write(self, container: Any, paths: Paths, old: Batch, new: Batch) -> Any:
         """`container` with those entries replaced that differ between `old` and `new`."""
-        before, after = ({**vars(batch), **batch.streams(*Kind)} for batch in (old, new))
-        changed = {name: after[name] for name in paths if after[name] is not before[name]}
+        changed = {name: value for name in paths if (value := new.get(name)) is not old.get(name)}
         if class_index.STREAM in paths:
-            changed[class_index.STREAM] = after[class_index.STREAM]
+            changed[class_index.STREAM] = new.get(class_index.STREAM)
         if self.weak_group is not None:
-            strong, weak = after["strong"], after[_IN_FRAME_0]
+            strong, weak = new.get("strong"), new.get(_IN_FRAME_0)
             changed["strong"] = strong.maximum(pad(weak[..., None], (0, strong.shape[-1] - 1)))
         has_new_features = old.features is None and new.features is not None
         for name, value in changed.items():
