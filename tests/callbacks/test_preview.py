@@ -1,3 +1,4 @@
+import importlib
 import io
 import os
 
@@ -227,8 +228,7 @@ def test_a_batch_that_cannot_be_read_is_an_error(keys, message):
 
 def test_lightning_cli_can_build_it_from_yaml(tmp_path):
     pytest.importorskip("jsonargparse")
-    from lightning.pytorch.cli import LightningCLI
-
+    LightningCLI = importlib.import_module(f"{pl.__name__}.cli").LightningCLI
     (tmp_path / "run.yaml").write_text(
         """
         trainer:
