@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from sed_aug import arguments
 from sed_aug.augment.base import Augmentation, check_augmentation
-from sed_aug.augment.front_end import FrontEndStep
+from sed_aug.augment.front_end import FrontEndStep, front_end_steps
 from sed_aug.batch import Batch
 from sed_aug.dice import Chance, Dice
 from sed_aug.primitives import Chain, Params
@@ -161,12 +161,8 @@ def unnested(augmentation: Augmentation) -> Iterator[Augmentation]:
         yield augmentation
 
 
-def holds_front_end(augmentation: Augmentation) -> bool:
-    return any(isinstance(part, FrontEndStep) for part in augmentation.modules())
-
-
 def _refuse_front_ends(augmentation: Augmentation) -> None:
-    if holds_front_end(augmentation):
+    if front_end_steps(augmentation):
         raise ValueError(f"a front end is for all clips, so not for {type(augmentation).__name__}")
 
 

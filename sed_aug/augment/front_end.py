@@ -79,6 +79,10 @@ class FrontEndStep(Augmentation):
         return with_features(batch, self.front_end(audio), self.scale)
 
 
+def front_end_steps(chain: Augmentation) -> list[FrontEndStep]:
+    return [part for part in chain.modules() if isinstance(part, FrontEndStep)]
+
+
 @contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
     """So that a call leaves no trace in running statistics, and draws no random numbers."""

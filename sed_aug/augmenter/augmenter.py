@@ -13,8 +13,9 @@ from sed_aug import arguments
 from sed_aug.augment import Compose, FrontEndStep, Views
 from sed_aug.augment.base import Augmentation, check_augmentation
 from sed_aug.augment.compose import around_front_end, unnested
+from sed_aug.augment.front_end import front_end_steps
 from sed_aug.augmenter.axes import TimeAxes, TimeMajor
-from sed_aug.augmenter.calls import Call, augment_in_turn, front_end_steps, run_front_ends
+from sed_aug.augmenter.calls import Call, augment_in_turn, run_front_ends
 from sed_aug.augmenter.checks import LeftBehindCheck
 from sed_aug.augmenter.containers import Key, Keys
 from sed_aug.augmenter.layout import SIGNALS, Layout, Paths

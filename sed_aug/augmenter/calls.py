@@ -11,7 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from sed_aug.augment import Augmentation, FrontEndStep
-from sed_aug.augment.front_end import evaluating
+from sed_aug.augment.front_end import evaluating, front_end_steps
 from sed_aug.augmenter.checks import check_label_range
 from sed_aug.augmenter.class_index import mixable_clips
 from sed_aug.augmenter.containers import Path
@@ -97,10 +97,6 @@ def augment_in_turn(calls: Sequence[Call], container: Any) -> Any:
         own.draw()
         pending = own if pending is None else pending.take(own)
     return container if pending is None else pending.apply()
-
-
-def front_end_steps(chain: Augmentation) -> list[FrontEndStep]:
-    return [part for part in chain.modules() if isinstance(part, FrontEndStep)]
 
 
 def run_front_ends(steps: Sequence[FrontEndStep], batch: Batch) -> Batch:

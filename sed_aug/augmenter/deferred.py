@@ -99,7 +99,7 @@ class DeferredDraw:
         self.audio_key = audio and as_key(audio)
         self.audio_is_passed_through = audio in self.layout.passed_through(container)
         self._audio_is_named = audio == () or "waveform" in self.layout.locate_streams(container)
-        self._has_features = False
+        self.has_features = False
         self.scale = self.layout.fixed.get("scale")
         if "scale" in paths:
             self.scale = self.layout.as_field("scale", read(container, paths["scale"]))
@@ -119,7 +119,7 @@ class DeferredDraw:
     @property
     def is_waiting(self) -> bool:
         """Whether the labels have moved, and no features have followed them yet."""
-        return self.moves_labels and not self._has_features
+        return self.moves_labels and not self.has_features
 
     def check_audio(self, inputs: list[Tensor], frames: int, front_end: str) -> None:
         """Raises unless features of that many `frames` can have come from the batch's audio."""
@@ -165,7 +165,7 @@ class DeferredDraw:
         return Batch(**values, groups=self.before.groups)
 
     def steps_for(self, signal: Batch) -> list[Primitive]:
-        self._has_features = True
+        self.has_features = True
         if self.before is None or self._moves is None:
             return checked_steps(signal, Chain(self._draw(signal, self.call.rng)))
         moves = self._moves

@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from sed_aug.augment.base import Augmentation, check_augmentation
+from sed_aug.augment.front_end import front_end_steps
 from sed_aug.augmenter import Augmenter
 from sed_aug.augmenter.axes import TimeMajor
-from sed_aug.augmenter.calls import Call, augment_in_turn, front_end_steps
+from sed_aug.augmenter.calls import Call, augment_in_turn
 from sed_aug.augmenter.containers import Key, Keys, Path
 from sed_aug.augmenter.deferred import DeferredAugmenter, DeferredDraw
 from sed_aug.augmenter.layout import signal_place

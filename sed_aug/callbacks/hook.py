@@ -12,6 +12,7 @@ import torch
 
 from sed_aug.augmenter.calls import Change, Observer
 from sed_aug.callbacks.base import Callback
+from sed_aug.features.front_end import rounded_dtype
 from sed_aug.scale import Scale
 from sed_aug.storage import check_version
 
@@ -175,18 +176,9 @@ def _postponed_rounding(plugin: Any, scales: list[Scale | None]) -> Callable[[An
 
     Rounded samples would bury the quiet bands of a front end in noise.
     """
-    rounding = getattr(plugin, "convert_input", None)
-    if rounding is None or not scales:
+    if not scales or rounded_dtype(plugin, scales[-1]) is None:
         return None
-    dtype = rounding(torch.zeros((), dtype=torch.float32)).dtype
-    if dtype not in (torch.float16, torch.bfloat16):
-        return None
-    if dtype == torch.float16 and scales[-1] is not None and scales[-1].is_linear:
-        raise ValueError(
-            f"the precision {plugin.precision} rounds features to float16, whose range is too "
-            f"small for the scale {scales[-1]}: use logarithmic features, bf16-true or a mixed "
-            "precision"
-        )
+    rounding = plugin.convert_input
     plugin.convert_input = lambda batch: batch
     return rounding
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sed_aug.augment.front_end import evaluating
-from sed_aug.augmenter.calls import Change, front_end_steps, run_front_ends
+from sed_aug.augment.front_end import evaluating, front_end_steps
+from sed_aug.augmenter.calls import Change, run_front_ends
 from sed_aug.augmenter.containers import arrays, replaced
 from sed_aug.augmenter.deferred import DeferredDraw
 from sed_aug.batch import Batch, Kind
@@ -55,7 +55,7 @@ class Interception:
         self._detach()
         if step is None or was_skipped:
             return
-        if not step.has_features:
+        if not step.draw.has_features:
             raise ValueError(
                 f"training_step never called {' or '.join(map(repr, self.features))}, so the "
                 "features were not augmented as the labels were. Calls inside a TorchScript "
@@ -115,10 +115,6 @@ class _Step:
         self._output_shapes: dict[str, torch.Size] = {}
         self.readers = AudioReaders()
         self._draws: dict[str, list[list[Primitive]]] = {}
-
-    @property
-    def has_features(self) -> bool:
-        return bool(self._draws)
 
     def is_running(self) -> bool:
         return _is_recomputing() or self.module._current_fx_name == "training_step"

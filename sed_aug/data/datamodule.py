@@ -28,6 +28,7 @@ from sed_aug.data.stored_streams import Folders, Place, stored_streams
 from sed_aug.data.synthetic import synthetic_scenes
 from sed_aug.data.windows import windowed
 from sed_aug.features import FrontEnd, LogMel, OnLabelGrid
+from sed_aug.features.front_end import rounded_dtype
 from sed_aug.scale import Scale
 from sed_aug.storage import check_version
 
@@ -248,15 +249,7 @@ class SEDDataModule(DataModule):
         """The dtype to which the Trainer rounds every float of a batch, if it does so."""
         if self.trainer is None:
             return None
-        probe = torch.zeros((), dtype=torch.float32)
-        dtype = self.trainer.strategy.precision_plugin.convert_input(probe).dtype
-        if dtype == torch.float16 and (scale := self.front_end.scale) and scale.is_linear:
-            raise ValueError(
-                f"the precision {self.trainer.precision} rounds features to float16, whose range "
-                f"is too small for the scale {scale}: use logarithmic features, bf16-true or a "
-                "mixed precision"
-            )
-        return dtype if dtype in (torch.float16, torch.bfloat16) else None
+        return rounded_dtype(self.trainer.strategy.precision_plugin, self.front_end.scale)
 
     def _stays_waveform(self, split: str) -> bool:
         return self.train_waveforms and split == "train"

@@ -72,3 +72,17 @@ class FrontEnd(nn.Module, ABC):
             lengths=None if all_valid else frames,
         )
         return extracted.aligned_after(batch)
+
+
+def rounded_dtype(plugin: Any, scale: Scale | None) -> torch.dtype | None:
+    """The half precision to which a Trainer's precision plugin rounds a batch, if it does so.
+
+    Raises if that dtype cannot hold features of this `scale`.
+    """
+    dtype = plugin.convert_input(torch.zeros((), dtype=torch.float32)).dtype
+    if dtype == torch.float16 and scale is not None and scale.is_linear:
+        raise ValueError(
+            f"the precision {plugin.precision} rounds features to float16, whose range is too "
+            f"small for the scale {scale}: use logarithmic features, bf16-true or a mixed precision"
+        )
+    return dtype if dtype in (torch.float16, torch.bfloat16) else None
