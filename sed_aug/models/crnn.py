@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from sed_aug import arguments, limits
+from sed_aug.models.norm_pool import can_fuse, normalise_and_pool
 from sed_aug.torch_compat import for_norm_or_pool
 
 _RECURRENT = {"gru": nn.GRU, "lstm": nn.LSTM}
@@ -194,6 +195,7 @@ class _ConvBlock(nn.Module):
         super().__init__()
         self.time_pool, self.band_pool = pool
         self.ceil_mode = ceil_mode
+        self.is_fusable = ceil_mode and not gated and not dropout
         self.conv = conv
         self.conv.to(memory_format=torch.channels_last)
         self.per_frame = nn.Sequential(
@@ -208,7 +210,11 @@ class _ConvBlock(nn.Module):
         self.pool = mean if gated else maximum
 
     def forward(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
-        x = _apply_to_valid_frames(self.per_frame, self.conv(x), lengths)
+        x, norm = self.conv(x), self.per_frame[0]
+        if self.is_fusable and can_fuse(x, norm):
+            x = normalise_and_pool(x, lengths, norm, (self.time_pool, self.band_pool))
+            return x, arguments.ceil_div(lengths, self.time_pool)
+        x = _apply_to_valid_frames(self.per_frame, x, lengths)
         if self.ceil_mode:
             return self.pool(for_norm_or_pool(x)), arguments.ceil_div(lengths, self.time_pool)
         # One frame and one band always remain, so that any clip has an output.

@@ -1,4 +1,6 @@
+import copy
 import math
+from unittest import mock
 
 import pytest
 import torch
@@ -7,6 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from sed_aug import Batch
 from sed_aug.models import CRNN
+from sed_aug.models.norm_pool import normalise_and_pool
 from sed_aug.training.detector import detection_loss
 
 LENGTHS = torch.tensor([37, 18, 1])
@@ -104,3 +107,39 @@ def test_every_audio_channel_counts_and_padding_does_not():
     assert torch.autograd.grad(logits[0].sum(), features)[0][0].flatten(1).any(1).all()
     with pytest.raises(ValueError, match=r"\(B, 2, F, T\), got \(2, 16, 40\)"):
         network(features[:, 0], torch.tensor([40, 24]))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_fused_training_step_equals_torchs_layers(seed):
+    torch.manual_seed(seed)
+    bands, frames = torch.randint(5, 40, (2,)).tolist()
+    time_pools, band_pools = torch.randint(1, 4, (2, 2)).tolist()
+    fused = CRNN(
+        bands, 3, (16, 5), time_pools, band_pools, hidden=4, dropout=0, input_norm=seed < 6
+    )
+    for block in fused.blocks:
+        for parameter in block.per_frame.parameters():
+            torch.nn.init.normal_(parameter)  # a negative weight turns the maximum into a minimum
+    layers = copy.deepcopy(fused)
+    for block in layers.blocks:
+        block.is_fusable = False
+    features, lengths = torch.randn(4, bands, frames) - 3, torch.randint(1, frames + 1, (4,))
+    features[0, :, 2:] = -3  # in silence, all values of a window tie
+
+    def run(network, features):
+        logits, probabilities = network(features.requires_grad_(), lengths)
+        loss = logits.sin().sum() + probabilities.sum()
+        gradients = torch.autograd.grad(loss, [features, *network.parameters()])
+        return logits, gradients, list(network.buffers())
+
+    expected = run(layers, features)
+    with mock.patch("sed_aug.models.crnn.normalise_and_pool", wraps=normalise_and_pool) as step:
+        got = run(fused, features)
+    assert step.call_count == 2
+    torch.testing.assert_close(got, expected, atol=2e-4, rtol=1e-3)
+
+
+def test_a_nan_in_a_valid_frame_reaches_the_outputs_in_training():
+    network, features = CRNN(20, 3, input_norm=False), padded_features(0.0)
+    features[1, 3, 3] = math.nan
+    assert network(features, LENGTHS)[1].isnan().all()
