@@ -1,5 +1,5 @@
 # @package _global_
-# The office task as the results page runs it. bfloat16 is fast only on processors that support it.
+# The office task as the results page runs it.
 defaults:
   - office
   - _self_
@@ -12,5 +12,4 @@ data:
 
 trainer:
   max_epochs: 130
-  precision: bf16-mixed
   check_val_every_n_epoch: 5
