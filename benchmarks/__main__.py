@@ -6,7 +6,10 @@ import os
 import sys
 from pathlib import Path
 
-NAMES = ("augment", "augmenter", "masking", "log_mel", "metrics", "labels", "predict", "bokeh")
+NAMES = (
+    *("augment", "launches", "augmenter", "masking", "waveforms", "log_mel"),
+    *("metrics", "labels", "predict", "bokeh"),
+)
 # Otherwise glibc hands large blocks back to the system, and page faults outweigh the work.
 ALLOCATOR = dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), "4000000000")
 

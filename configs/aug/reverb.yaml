@@ -3,5 +3,6 @@ reverb:
   _target_: sed_aug.ImpulseResponse
   folder: ???
   max_seconds: 2.0
+  memory_mb: 500
   p: 1.0
   per: clip

@@ -4,22 +4,17 @@ import functools
 from pathlib import Path
 
 import torch
-from torch import Tensor
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 
 from sed_aug import arguments
-from sed_aug.audio.files import AudioPath, load_audio
-from sed_aug.audio.folders import SoundFolder, load_excerpt
+from sed_aug.audio.banks import NoiseBank, ResponseBank, SoundBank
+from sed_aug.audio.files import AudioPath
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
 from sed_aug.primitives import Params
 from sed_aug.primitives.lengths import with_new_lengths
 from sed_aug.primitives.waveform import PLACES, AddSound, Convolve, Resample
 from sed_aug.rng import BatchRNG, Probability
-
-_MAX_DELAY = 2.0  # seconds from a response's start to its direct path
-_DIRECT_PATH_REACH = 0.002  # seconds on either side; cutting there would colour the sound
 
 
 class SpeedChange(Augmentation):
@@ -72,14 +67,17 @@ class SpeedChange(Augmentation):
 class BackgroundNoise(Augmentation):
     """Adds a random part of a random audio file to each waveform.
 
-    A file that is shorter than the clip is looped. Labels do not change, so the files should not
-    contain any of your classes.
+    Stretches of digital silence of 20 ms or more are cut out of the files, and a sound that is
+    shorter than the clip is looped. Labels do not change, so the files should not contain any of
+    your classes.
 
     Args:
         folder: A folder of audio files. Subfolders are included, and the files may have any sample
             rate and number of channels.
         snr_db: The lowest and highest ratio of the clip's power to the noise's, in dB. Both are
             measured over the clip's valid samples.
+        memory_mb: The memory for files that are kept decoded on the batch's device, in megabytes.
+            The files that do not fit are read again for each clip.
         p: The probability that a clip is changed, or a schedule of it over epochs.
         per: "clip", "batch" or "batch_chance", as for `Augmentation`.
 
@@ -105,20 +103,24 @@ class BackgroundNoise(Augmentation):
         folder: AudioPath,
         snr_db: tuple[float, float] = (5, 20),
         *,
+        memory_mb: float = 500,
         p: Probability = 1.0,
         per: str = "clip",
     ) -> None:
         super().__init__(p, per)
-        self.folder = SoundFolder(folder)
+        self.folder = NoiseBank(folder, memory_mb)
         self.snr_db = arguments.interval("snr_db", snr_db)
 
     def draw(self, batch: Batch, rng: BatchRNG) -> AddSound:
         rate = batch.require_sample_rate(type(self).__name__)
         paths, places = _draw_files(self.folder, rng), rng.integers(0, PLACES - 1)
-        read = functools.cache(load_excerpt)  # With per="batch", all clips use the same part.
-        sounds = torch.zeros(batch.clips, batch.frames, dtype=torch.float32, device="cpu")
-        for clip, path in paths.items():
-            sounds[clip] = read(path, int(places[clip]), batch.frames, rate)
+        read = functools.cache(self.folder.load_excerpt)  # per="batch" gives all clips one part.
+        size, device = batch.frames, batch.signal.device
+        unused = torch.zeros(1, dtype=torch.float32, device=device).expand(size)
+        sounds = tuple(
+            read(paths[clip], place, size, rate, device) if clip in paths else unused
+            for clip, place in enumerate(places.tolist())
+        )
         return AddSound(rng.chosen, sounds, places, rng.uniform(*self.snr_db), rate)
 
 
@@ -135,6 +137,8 @@ class ImpulseResponse(Augmentation):
         folder: A folder of impulse responses at any sample rate. Subfolders are included. Only the
             first channel is used, because an average of channels would act as a comb filter.
         max_seconds: How much of a response is used after its direct path, in seconds.
+        memory_mb: The memory for files that are kept decoded on the batch's device, in megabytes.
+            The files that do not fit are read again for each clip.
         p: The probability that a clip is changed, or a schedule of it over epochs.
         per: "clip", "batch" or "batch_chance", as for `Augmentation`.
 
@@ -159,41 +163,27 @@ class ImpulseResponse(Augmentation):
         folder: AudioPath,
         max_seconds: float = 2.0,
         *,
+        memory_mb: float = 500,
         p: Probability = 1.0,
         per: str = "clip",
     ) -> None:
         super().__init__(p, per)
-        self.folder = SoundFolder(folder)
         self.max_seconds = arguments.positive("max_seconds", max_seconds)
+        self.folder = ResponseBank(folder, memory_mb, self.max_seconds)
 
     def draw(self, batch: Batch, rng: BatchRNG) -> Convolve:
         rate = batch.require_sample_rate(type(self).__name__)
-        lead = round(_DIRECT_PATH_REACH * rate)
-        paths = _draw_files(self.folder, rng)
+        paths, device = _draw_files(self.folder, rng), batch.signal.device
         read = {
-            path: self._read_response(path, rate, lead) for path in dict.fromkeys(paths.values())
+            path: self.folder.load(path, rate, device) for path in dict.fromkeys(paths.values())
         }
-        unused = torch.zeros(1, dtype=torch.float32, device="cpu")
+        unused = torch.zeros(1, dtype=torch.float32, device=device)
         responses = [read[paths[clip]] if clip in paths else unused for clip in range(batch.clips)]
+        lead = self.folder.count_lead(rate)
         return Convolve(rng.chosen, pad_sequence(responses, batch_first=True), lead, rate)
 
-    def _read_response(self, path: Path, rate: int, lead: int) -> Tensor:
-        """Return the response with a peak of 1, and with its direct path at sample `lead`."""
-        seconds = _MAX_DELAY + self.max_seconds
-        response = load_audio(path, rate, round(seconds * rate), channel=0)
-        if not response.any():
-            raise ValueError(
-                f"{path} is silent in its first {seconds:g} s, so it is not an impulse response"
-            )
-        response = response / response.abs().max()
-        # A reflection can be louder than the direct path, so take the first strong arrival.
-        arrival = int((response.abs() >= 0.5).nonzero()[0])
-        direct = arrival + int(response[arrival : arrival + lead + 1].abs().argmax())
-        end = direct + 1 + round(self.max_seconds * rate)
-        return functional.pad(response[:end], (lead, 0))[direct:]
 
-
-def _draw_files(folder: SoundFolder, rng: BatchRNG) -> dict[int, Path]:
+def _draw_files(folder: SoundBank, rng: BatchRNG) -> dict[int, Path]:
     """Draw a file for each chosen clip."""
     picks = rng.integers(0, len(folder.files) - 1).tolist()
     return {clip: folder.files[picks[clip]] for clip in rng.chosen.nonzero().flatten().tolist()}

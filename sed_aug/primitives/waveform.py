@@ -7,17 +7,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from sed_aug.arguments import ceil_div
 from sed_aug.batch import Batch
 from sed_aug.boxes import Range
-from sed_aug.primitives.arrays import library
+from sed_aug.primitives.arrays import is_known_true, library
 from sed_aug.primitives.axis_maps import Axis, AxisMap, Erase, LocatedMap, Stretch
 from sed_aug.primitives.base import BuiltInPrimitive
 from sed_aug.primitives.geometry import Placement
 from sed_aug.primitives.grouping import change_in_groups, zero_padding
 from sed_aug.primitives.noise import make_noise
-from sed_aug.primitives.signal import fill_padding, read_signal, write_signal
+from sed_aug.primitives.signal import read_signal, write_signal
 from sed_aug.primitives.vocoder import shift_pitch
-from sed_aug.torch_compat import without_autocast
+from sed_aug.torch_compat import to_device, without_autocast
 
 PLACES = 2**30  # a place in a sound is a whole number below this, so that it rounds exactly
 _SHORTEST_BLOCK = 8192  # samples in one FFT of a long convolution
@@ -87,12 +88,12 @@ class Resample(BuiltInPrimitive):
 
 @dataclass(frozen=True, eq=False)
 class AddSound(BuiltInPrimitive):
-    """Adds `sounds` (B, N), `snr_db` (B,) below each clip's level over its valid samples.
+    """Adds one of `sounds` (N,) to each clip, `snr_db` (B,) below its level over its valid samples.
 
     A shorter clip takes the part at `places` (B,), from the start at 0 to the end at `PLACES`.
     """
 
-    sounds: Tensor
+    sounds: tuple[Tensor, ...]  # not stacked, because they can be views of a bank
     places: Tensor
     snr_db: Tensor
     sample_rate: int
@@ -101,15 +102,24 @@ class AddSound(BuiltInPrimitive):
         _check_waveform(batch, "Background noise", self.sample_rate)
 
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
-        samples, size = _read_samples(batch), self.sounds.shape[1]
-        noise = self.sounds.to(samples.dtype)
-        if batch.lengths is not None or size != batch.frames:
-            starts = self.places * size // PLACES - self.places * batch.valid_frames() // PLACES
-            positions = starts[:, None] + torch.arange(batch.frames, device=samples.device)
-            noise = fill_padding(batch, noise.gather(1, positions % size), 0.0)
-        noise = noise[:, None]
-        gains = _level_ratio(samples, noise) * _amplitudes(-self.snr_db, samples)
-        return write_signal(batch, placement, torch.addcmul(samples, noise, gains))
+        def add_sound(samples: Tensor, rows: slice, lengths: Tensor) -> Tensor:
+            noise = zero_padding(self._cut_sounds(rows, lengths, samples), lengths)
+            return _add_at_snr(samples, noise, self.snr_db[rows])
+
+        return change_in_groups(batch, placement, add_sound)
+
+    def _cut_sounds(self, rows: slice, lengths: Tensor, like: Tensor) -> Tensor:
+        """Return (n, 1, N), in which each sound starts with the part that its clip takes."""
+        sounds = [to_device(each, like.device, like.dtype)[None] for each in self.sounds[rows]]
+        noise = sounds[0] if len(sounds) == 1 else torch.cat(sounds)
+        size, frames = noise.shape[1], like.shape[-1]
+        if size == frames and is_known_true(lengths == size):
+            return noise[:, None]
+        places = self.places[rows]
+        starts = (places * size // PLACES - places * lengths.flatten() // PLACES) % size
+        looped = noise.repeat(1, 1 + ceil_div(frames, size)).flatten()
+        starts += torch.arange(0, len(looped), len(looped) // len(noise), device=like.device)
+        return looped.unfold(0, frames, 1).index_select(0, starts)[:, None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,8 +136,7 @@ class AddColoredNoise(BuiltInPrimitive):
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
         def add_noise(samples: Tensor, rows: slice, lengths: Tensor) -> Tensor:
             noise = zero_padding(make_noise(samples, self.decays[rows], self.keys[rows]), lengths)
-            gains = _level_ratio(samples, noise) * _amplitudes(-self.snr_db[rows], samples)
-            return torch.addcmul(samples, noise, gains)
+            return _add_at_snr(samples, noise, self.snr_db[rows])
 
         return change_in_groups(batch, placement, add_noise)
 
@@ -224,6 +233,11 @@ def _check_waveform(batch: Batch, purpose: str, sample_rate: int | None = None) 
 def _read_samples(batch: Batch) -> Tensor:
     """Return (B, C, N)."""
     return read_signal(batch)[:, :, 0]
+
+
+def _add_at_snr(samples: Tensor, noise: Tensor, snr_db: Tensor) -> Tensor:
+    gains = _level_ratio(samples, noise) * _amplitudes(-snr_db, samples)
+    return torch.addcmul(samples, noise, gains)
 
 
 def _level_ratio(wanted: Tensor, given: Tensor) -> Tensor:

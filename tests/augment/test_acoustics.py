@@ -175,15 +175,45 @@ def test_noise_of_another_rate_and_two_channels_keeps_its_pitch(tmp_path, second
     assert pitch(noise[0]) == 1000
 
 
-def test_a_pause_in_a_file_adds_nothing(tmp_path):
-    folder = write(tmp_path, np.append(np.zeros(40 * RATE), 1.0))
-    assert not added_noise(BackgroundNoise(folder), waves(np.ones(100))).any()
+@pytest.mark.parametrize("memory_mb", [0, 500])
+@pytest.mark.parametrize("samples", [300, 5000])
+def test_digital_silence_is_cut_out_of_a_file(tmp_path, memory_mb, samples):
+    ramp, pause = np.arange(1, 3001) / 4096, np.zeros(40 * RATE)
+    parts = pause, ramp[:1000], pause[:160], ramp[1000:1001], pause, ramp[1001:], pause
+    aug = BackgroundNoise(write(tmp_path, np.concatenate(parts)), memory_mb=memory_mb)
+    noise = added_noise(aug, waves(np.ones((50, samples))))
+    numbers = (noise / np.median(np.diff(noise), 1, keepdims=True)).round()
+    assert (np.diff(numbers) % 3000 == 1).all()
+    assert len(np.unique(numbers)) > 2700
+
+
+def test_a_resampled_file_with_long_pauses_reaches_every_clip_evenly(tmp_path):
+    folder = write(tmp_path, np.pad(rng().normal(size=44100), 9 * 44100), 44100)
+    batch = waves(np.ones((100, 2000)), lengths=[2000, 400] * 50)
+    noise = added_noise(BackgroundNoise(folder, (0, 0)), batch)[:, :400]
+    assert noise.reshape(100, 4, -1).std(-1).min() > 0.6
+
+
+@pytest.mark.parametrize("kind", FROM_FOLDERS)
+def test_files_are_kept_in_memory_up_to_the_limit(tmp_path, kind):
+    for number in range(5):
+        write(tmp_path, rng(number).normal(size=25000), 10000, f"{number}.wav")
+    batch = waves(rng().normal(size=(40, 1000)))
+    kept, some = kind(tmp_path), kind(tmp_path, memory_mb=0.17)
+    expected = kept(batch, rng())
+    assert_same(some(batch, rng()), expected, rtol=1e-3, atol=1e-3)
+    assert [some.folder.fits(path, RATE) for path in some.folder.files] == [1, 1, 0, 0, 0]
+    for path in kept.folder.files:
+        path.unlink()
+    assert_same(kept(batch, rng()), expected)
+    with pytest.raises(FileNotFoundError, match=r"[234]\.wav"):
+        some(batch, rng())
 
 
 @pytest.mark.parametrize("kind", FROM_FOLDERS)
 def test_memory_does_not_grow_with_a_files_length(tmp_path, kind):
-    aug, batch = kind(write(tmp_path, rng().normal(size=4_000_000))), waves(np.ones(1000))
-    aug(batch)
+    aug = kind(write(tmp_path, rng().normal(size=4_000_000)), memory_mb=1)
+    aug(batch := waves(np.ones(1000)))
     tracemalloc.start()
     aug(batch)
     peak = tracemalloc.get_traced_memory()[1]
