@@ -201,6 +201,8 @@ class Batch:
         if self.lengths is None:
             return torch.full((self.clips,), frames, device=self.signal.device)
         lengths = to_device(self.lengths, self.signal.device, torch.long)
+        if frames == self.frames:
+            return lengths
         return arguments.ceil_div(lengths * frames, self.frames)
 
     def valid_mask(self, frames: int | None = None) -> Tensor:

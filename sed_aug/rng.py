@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from sed_aug import arguments
+from sed_aug.primitives.arrays import Array, library, stable_argsort, to_int, to_tensors, where
 
 # A number, or a schedule: a function of the epoch, or values at some epochs to interpolate.
 Probability = float | Mapping[int, float] | Callable[[int], float]
 
 PER_CHOICES = ("clip", "batch", "batch_chance")
-_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 
 
 def as_generator(rng: np.random.Generator | None) -> np.random.Generator:
@@ -138,34 +139,33 @@ class BatchRNG(NamedTuple):
 
         Returns:
             The partners' row numbers (B,), and a mask (B,) of the chosen clips that have one.
+            They are on the device of `groups`.
         """
-        chosen = self.chosen.numpy()
-        order = self.generator.permutation(len(chosen))
-        following = np.arange(1, len(chosen) + 1)
+        clips = len(self.chosen)
+        order, rows = self.generator.permutation(clips), np.arange(clips)
+        eligible = np.ones(clips, bool) if self.eligible is None else self.eligible
+        chosen = self.chosen.numpy() & eligible
         if groups is None and self.eligible is None:
-            following[-1] = 0
+            following = (rows + 1) % clips
         else:
-            ids = np.zeros_like(order) if groups is None else groups.cpu().numpy().astype(np.int64)
-            ids = ids if self.eligible is None else np.where(self.eligible, ids, ids.min() - 1)
-            order = order[np.argsort(ids[order], kind="stable")]
-            ring_start, ring_end = (ids[order].searchsorted(ids[order], side) for side in _SIDES)
-            following = np.where(following < ring_end, following, ring_start)
-        partners = np.empty_like(order)
-        partners[order] = order[following]
-        paired = chosen & (partners != np.arange(len(chosen)))
-        if self.eligible is not None:
-            paired &= self.eligible
-        return torch.from_numpy(partners), torch.from_numpy(paired)
+            ids = np.zeros_like(order) if groups is None else groups
+            ids, order, rows, eligible, chosen = _in_one_place(ids, order, rows, eligible, chosen)
+            ids = where(eligible, to_int(ids), to_int(ids).min() - 1)
+            order = order[stable_argsort(ids[order])]
+            search = partial(library(ids).searchsorted, ids[order], ids[order])
+            following = where(rows + 1 < search(side="right"), rows + 1, search(side="left"))
+        partners = order[following][stable_argsort(order)]
+        return _as_tensor(partners), _as_tensor(chosen & (partners != rows))
 
     def possible_partners(self, groups: Tensor | None) -> Tensor:
         """Return a mask (B, B) of the other clips that each clip may be mixed with."""
         allowed = ~np.eye(len(self.chosen), dtype=bool)
-        if groups is not None:
-            ids = groups.cpu().numpy()
-            allowed &= ids == ids[:, None]
         if self.eligible is not None:
             allowed &= self.eligible & self.eligible[:, None]
-        return torch.from_numpy(allowed)
+        if groups is not None:
+            ids, allowed = _in_one_place(groups, allowed)
+            allowed = allowed & (ids == ids[:, None])
+        return _as_tensor(allowed)
 
     @property
     def _distinct_rows(self) -> int:
@@ -173,3 +173,14 @@ class BatchRNG(NamedTuple):
 
     def _to_rows(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values.repeat(len(self.chosen), axis=0) if self.shared else values)
+
+
+def _in_one_place(groups: Array, *arrays: np.ndarray) -> tuple[Array, ...]:
+    """Return all in numpy, unless the groups are on a GPU, where reading them would wait."""
+    if isinstance(groups, Tensor) and not groups.is_cpu:
+        return groups, *to_tensors(arrays, groups.device)
+    return groups.numpy() if isinstance(groups, Tensor) else groups, *arrays
+
+
+def _as_tensor(array: Array) -> Tensor:
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else array

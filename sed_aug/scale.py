@@ -115,6 +115,17 @@ class Scale:
         slope, offset = self.affine(db)
         return db * slope + offset
 
+    def to_nepers(self, features: Tensor) -> Tensor:
+        """Convert features (B, ...) on a log scale to the natural logarithm of their power."""
+        slope, offset = self.affine(features)
+        return (features if _is_zero(offset) else features - offset) * (NEPERS_PER_DB / slope)
+
+    def from_nepers(self, log_power: Tensor) -> Tensor:
+        """Undo `to_nepers`."""
+        slope, offset = self.affine(log_power)
+        features = log_power * (slope / NEPERS_PER_DB)
+        return features if _is_zero(offset) else features + offset
+
     @property
     def nepers_per_db(self) -> float:
         """How much the natural logarithm of linear features rises for one decibel."""
@@ -157,6 +168,10 @@ class Scale:
 def _is_readable(values: Tensor) -> bool:
     """Reading a GPU tensor would wait for the device, and a traced tensor has no values."""
     return values.is_cpu and not is_compiling()
+
+
+def _is_zero(value: float | Tensor) -> bool:
+    return not isinstance(value, Tensor) and value == 0
 
 
 def _has_zero(values: float | Tensor) -> bool:

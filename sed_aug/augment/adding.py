@@ -10,6 +10,7 @@ from sed_aug.limits import MAX_ADDED_SOUNDS, MAX_SNR_DB
 from sed_aug.primitives.overlay import Overlay
 from sed_aug.primitives.picking import CHOICES, PickEvents
 from sed_aug.rng import BatchRNG, Probability
+from sed_aug.torch_compat import to_device
 
 
 class EventPaste(Augmentation):
@@ -68,7 +69,7 @@ class EventPaste(Augmentation):
         used, choices = _draw_layers(rng, self.count), rng.integers(0, CHOICES - 1, most, 3)
         # The primitive takes the clip's ratio to the event.
         snr_db = -rng.uniform(*self.snr_db, most)
-        chosen = rng.chosen & allowed.any(1)
+        chosen = to_device(rng.chosen, allowed.device) & allowed.any(1)
         return PickEvents(chosen, allowed, used, choices, snr_db, self.fade, self.favour_rare)
 
 
@@ -120,8 +121,9 @@ class MixAtSNR(Augmentation):
         while len(ring) < most:
             ring.append(partners[ring[-1]])
         sources = torch.stack(ring, 1)
-        is_open = (sources == torch.arange(batch.clips, device="cpu")[:, None]).cumsum(1) == 0
-        used = _draw_layers(rng, self.count) & is_open
+        rows = torch.arange(batch.clips, device=sources.device)[:, None]
+        is_open = (sources == rows).cumsum(1) == 0
+        used = to_device(_draw_layers(rng, self.count), sources.device) & is_open
         shifts, snr_db = rng.uniform(0, 1, most), rng.uniform(*self.snr_db, most)
         return Overlay(chosen, sources, used, shifts, snr_db, batch.label_frames)
 

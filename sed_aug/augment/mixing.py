@@ -9,6 +9,7 @@ from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
 from sed_aug.primitives import BandRestyle, Blend, Erase, Fill, Splice, check_fill
 from sed_aug.rng import BatchRNG, Probability
+from sed_aug.torch_compat import to_device
 
 _MIN_EPS = 1e-30  # It must not be rounded to 0 in float32.
 
@@ -210,4 +211,4 @@ class MixStyle(Augmentation):
 def _to_own_weights(draws: Tensor, chosen: Tensor, audible: bool = False) -> Tensor:
     b = draws.numpy()
     weights = 0.3 + 0.4 * b if audible else np.maximum(b, 1 - b)
-    return torch.from_numpy(np.where(chosen.numpy(), weights, np.float32(1)))
+    return to_device(torch.from_numpy(weights), chosen.device).where(chosen, 1)

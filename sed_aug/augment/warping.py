@@ -4,7 +4,7 @@ from sed_aug import arguments
 from sed_aug.augment.base import Augmentation
 from sed_aug.batch import Batch
 from sed_aug.primitives import Fill, Params, Remap, Roll, Stretch, Warp, Window, check_fill
-from sed_aug.primitives.axis_maps import PinnedWarp
+from sed_aug.primitives.axis_maps import PinnedWarp, Slide
 from sed_aug.primitives.lengths import with_new_lengths
 from sed_aug.rng import BatchRNG, Probability
 
@@ -264,7 +264,7 @@ class FrequencyShift(Augmentation):
     def draw(self, batch: Batch, rng: BatchRNG) -> Remap:
         # The half band keeps the canvas from being rounded down to one band less.
         canvas = 1 + (2 * min(self.max_bands, batch.bands - 1) + 0.5) / batch.bands
-        window = Window(rng.uniform(1, 1), rng.uniform(), canvas)
+        window = Slide(rng.uniform(1, 1), rng.uniform(), canvas)
         return Remap(rng.chosen, frequency=window, fill=self.fill)
 
 

@@ -219,8 +219,7 @@ class BatchAdapter:
             return batch
         if batch.strong is None or batch.groups is None:
             raise ValueError("weak_group needs strong labels and groups")
-        is_weak = torch.from_numpy(batch.in_groups([self.weak_group]))[:, None]
-        is_weak = to_device(is_weak, batch.strong.device)
+        is_weak = to_device(batch.groups == self.weak_group, batch.strong.device)[:, None]
         strong = batch.strong.clone()
         strong[..., 0].masked_fill_(is_weak, 0)
         weak = batch.strong[..., 0].masked_fill(~is_weak, 0)

@@ -267,6 +267,13 @@ class BatchContext(NamedTuple):
     moved_batch: Any = None  # and directly after that
     other_entries: Collection[EntryPath] = ()  # entries that another Augmenter takes care of
 
+    def find_on_host(self, container: Any, path: EntryPath | None) -> Any:
+        """Return an entry as it was before the batch moved, unless a callback has changed it."""
+        if self.host_batch is None or path is None:
+            return None
+        is_unchanged = get_entry(container, path) is get_entry(self.moved_batch, path)
+        return get_entry(self.host_batch, path) if is_unchanged else None
+
 
 class Draw:
     """One Augmenter's random steps for one batch, from reading the batch to writing it back."""
@@ -277,8 +284,11 @@ class Draw:
         self.batch = self.adapter.read(container, self.paths)
         self.chains = [augmenter.chain()]
         self.steps: list[Primitive] = []
-        if context.host_batch is not None and self.batch.features is not None:
-            self._use_host_lengths()
+        # The host then draws partners and computes the geometry, in place of many small launches.
+        for name in "groups", "lengths":
+            entry = context.find_on_host(container, self.paths.get(name))
+            if entry is not None and (name == "groups" or self.batch.features is not None):
+                self.batch = self.batch.replace(**{name: self.adapter.as_field(name, entry)})
 
     def sample(self, **settings: Any) -> None:
         steps = sample_steps(self.chains[0], self.batch, self.context, **settings)
@@ -314,15 +324,6 @@ class Draw:
         self._notify_observers(results[0])
         write = partial(self.adapter.write, self.container, self.paths, self.batch)
         return tuple(map(write, results))
-
-    def _use_host_lengths(self) -> None:
-        """Let the host compute the geometry, which would take many small launches on a GPU."""
-        if (path := self.paths.get("lengths")) is None:
-            return
-        # An earlier callback may have changed the lengths since the batch was moved.
-        if get_entry(self.container, path) is get_entry(self.context.moved_batch, path):
-            lengths = self.adapter.as_field("lengths", get_entry(self.context.host_batch, path))
-            self.batch = self.batch.replace(lengths=lengths)
 
     def _notify_observers(self, result: Batch) -> None:
         for observe in self.context.observers:

@@ -122,6 +122,13 @@ class DeferredDraw:
             self.samples = self.mixed_samples = get_entry(container, paths["lengths"])
 
         self.before = self.after = augmenter.read(container, paths)
+        if self.before is not None and self.before.groups is not None:
+            # `retarget` needs the partners on the host.
+            groups = context.find_on_host(container, paths.get("groups"))
+            groups = self.adapter.as_field(
+                "groups", self.before.groups if groups is None else groups
+            )
+            self.before.groups = groups.cpu().view(-1)
         self._moves: list[Primitive] | None = None
         if self.before is not None:
             container = self._move_labels(container, paths, self.before)

@@ -54,6 +54,11 @@ def require_cupy() -> ModuleType:
     return cupy
 
 
+def cupy_is_installed() -> bool:
+    cupy = _load_cupy()
+    return not (isinstance(cupy, ModuleNotFoundError) and cupy.name == "cupy")
+
+
 @functools.cache
 def cupy_is_usable() -> bool:
     """Return whether CuPy works. If it does not, the first call gives a warning."""

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from sed_aug.arguments import ceil_div
-from sed_aug.torch_compat import is_compiling, to_device
+from sed_aug.torch_compat import is_compiling, to_device, widest_float
 
 Array = Any  # a numpy array or a tensor
 Nested = TypeVar("Nested")
@@ -53,6 +53,16 @@ def to_float(array: Array) -> Array:
     return array.astype(np.float32) if isinstance(array, np.ndarray) else array.float()
 
 
+def to_dtype(array: Array, dtype: str) -> Array:
+    return array.astype(dtype) if isinstance(array, np.ndarray) else array.to(getattr(torch, dtype))
+
+
+def to_widest_float(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        return array.astype(np.float64)
+    return array.to(widest_float(array.device))
+
+
 def arange(size: int, like: Array) -> Array:
     if isinstance(like, np.ndarray):
         return np.arange(size, dtype=np.int64)
@@ -62,7 +72,13 @@ def arange(size: int, like: Array) -> Array:
 def stack(arrays: Sequence[Array], dtype: str) -> Array:
     if isinstance(arrays[0], np.ndarray):
         return np.array(arrays, dtype)
-    return torch.stack([array.to(getattr(torch, dtype)) for array in arrays])
+    return torch.stack([to_dtype(array, dtype) for array in arrays])
+
+
+def stable_argsort(array: Array) -> Array:
+    if isinstance(array, np.ndarray):
+        return array.argsort(kind="stable")
+    return array.argsort(stable=True)
 
 
 def take_in_rows(table: Array, columns: Array) -> Array:
@@ -122,6 +138,11 @@ def to_tensors(value: Nested, device: torch.device) -> Nested:
         return copies.get(id(array), array)
 
     return _map_arrays(value, look_up, look_up)
+
+
+def to_host(primitive: Nested) -> Nested:
+    """Return a primitive with all its tensors on the CPU. This waits for their device."""
+    return _map_arrays(primitive, None, Tensor.cpu)
 
 
 def _map_arrays(

@@ -12,7 +12,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
-import torch
 from torch import Tensor
 
 from sed_aug.arguments import ceil_div
@@ -26,6 +25,7 @@ from sed_aug.primitives.arrays import (
     minimum,
     to_float,
     to_int,
+    to_widest_float,
     where,
 )
 
@@ -106,8 +106,8 @@ class LocatedMap(NamedTuple):
 class Tap(NamedTuple):
     """One term of an interpolation: source positions (B, size), and weights or None for 1."""
 
-    sources: Tensor
-    weights: Tensor | None = None
+    sources: Array
+    weights: Array | None = None
 
 
 class AxisMap(ABC):
@@ -134,6 +134,7 @@ class AxisMap(ABC):
 
     moves_frames: ClassVar[bool] = True
     keeps_every_frame: ClassVar[bool] = False
+    interpolates: ClassVar[bool] = False
 
     @property
     def adds_silence(self) -> bool:
@@ -148,8 +149,8 @@ class AxisMap(ABC):
     def sources(self, located: LocatedMap) -> Array:
         """Return (B, size): the nearest source of each valid frame of the stream."""
 
-    def taps(self, located: LocatedMap, dtype: torch.dtype) -> list[Tap]:
-        """Return how torch interpolates the signal. `located` holds tensors."""
+    def taps(self, located: LocatedMap) -> list[Tap]:
+        """Return how torch interpolates the signal."""
         return [Tap(self.sources(located))]
 
     def can_skip(self, signal_size: int, size: int) -> bool:
@@ -331,6 +332,8 @@ class Window(AxisMap):
     place: Tensor
     canvas: float
 
+    interpolates = True
+
     @property
     def adds_silence(self) -> bool:
         return self.canvas > 1
@@ -380,17 +383,28 @@ class Window(AxisMap):
         )
         return [(start, end)]
 
-    def taps(self, located: LocatedMap, dtype: torch.dtype) -> list[Tap]:
+    def taps(self, located: LocatedMap) -> list[Tap]:
         _, axis, size, start, width = located
-        gaps = (axis.valid - 1).clamp(min=1)
+        gaps = maximum(axis.valid - 1, 1)
         scaled = axis.positions(size) * (width - 1)
-        below, fraction = scaled // gaps, (scaled % gaps).to(dtype) / gaps
+        below = scaled // gaps
+        fraction = to_widest_float(scaled - below * gaps) / gaps
         taps = []
         for step in (-1, 0, 1, 2):
             sources = start + _clip(below + step, width - 1)
-            sources = torch.where((sources >= 0) & (sources < axis.valid), sources, SILENT)
-            taps.append(Tap(sources, _cubic_weight((fraction - step).abs(), near=step in (0, 1))))
+            sources = where((sources >= 0) & (sources < axis.valid), sources, SILENT)
+            taps.append(Tap(sources, _cubic_weight(abs(fraction - step), near=step in (0, 1))))
         return taps
+
+
+class Slide(Window):
+    """A window whose `width` is 1. It moves by whole positions, so nothing is interpolated."""
+
+    interpolates = False
+
+    def taps(self, located: LocatedMap) -> list[Tap]:
+        sources = located.first + located.axis.positions(located.size)
+        return [Tap(where((sources >= 0) & (sources < located.axis.valid), sources, SILENT))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -438,6 +452,8 @@ class Warp(AxisMap):
     source: Tensor
     target: Tensor
 
+    interpolates = True
+
     def locate(self, axis: Axis, size: int) -> LocatedMap:
         """A warp is not rounded, so `first` and `second` are the source and the target."""
         source, target = (as_array(each, axis.valid) for each in (self.source, self.target))
@@ -463,13 +479,16 @@ class Warp(AxisMap):
         start, end = (self._source_times(inverse, edge, valid) for edge in (start, end))
         return [(start, end)]
 
-    def taps(self, located: LocatedMap, dtype: torch.dtype) -> list[Tap]:
-        axis = located.axis
-        last = (axis.valid - 1).clamp(min=0)
-        middles = axis.positions(axis.size).to(dtype) + 0.5
-        times = _clip(self._source_times(located, middles, axis.valid.to(dtype)) - 0.5, last)
-        below, fraction = times.long(), times.frac()
-        return [Tap(below, 1 - fraction), Tap((below + 1).minimum(last), fraction)]
+    def taps(self, located: LocatedMap) -> list[Tap]:
+        _, axis, size, source, target = located
+        located = located._replace(first=to_widest_float(source), second=to_widest_float(target))
+        middles, last = (
+            to_widest_float(axis.positions(size))[None] + 0.5,
+            maximum(axis.valid - 1, 0),
+        )
+        times = _clip(self._source_times(located, middles, to_widest_float(axis.valid)) - 0.5, last)
+        below = to_int(times)
+        return [Tap(below, 1 - (times - below)), Tap(minimum(below + 1, last), times - below)]
 
     def _source_times(self, located: LocatedMap, times: Array, valid: Array) -> Array:
         source, target = located.first, located.second.clip(1e-6, 1 - 1e-6)
@@ -499,7 +518,7 @@ def _choose_position(place: Tensor, last: Array) -> Array:
     return minimum(to_int(fraction * to_float(last + 1)), last)
 
 
-def _cubic_weight(distance: Tensor, near: bool) -> Tensor:
+def _cubic_weight(distance: Array, near: bool) -> Array:
     if near:
         return ((CUBIC + 2) * distance - (CUBIC + 3)) * distance**2 + 1
     return CUBIC * (distance - 1) * (distance - 2) ** 2

@@ -104,6 +104,13 @@ class BuiltInPrimitive(Primitive):
         """Return the step for channels that are not levels, or None if it leaves them alone."""
         return None
 
+    def prepare(self, placement: Placement, dtype: str) -> Placement:
+        """Add the tables that `transform_signal` reads, for a signal that has this dtype.
+
+        If the host computes them, a GPU is spared dozens of tiny launches.
+        """
+        return placement
+
     @abstractmethod
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
         """Return the new signal. This is the definition that the kernels are tested against."""
@@ -128,6 +135,8 @@ class PairedPrimitive(BuiltInPrimitive):
     partners: Tensor
 
     def check(self, batch: Batch) -> None:
+        if not self.partners.is_cpu:  # Reading them would wait for the GPU.
+            return
         rows = self.partners.tolist()
         if min(rows) < 0 or max(rows) >= len(rows):  # The kernels would read outside the batch.
             raise ValueError(f"partners must be from 0 to {len(rows) - 1}, got {rows}")

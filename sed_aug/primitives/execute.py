@@ -1,6 +1,9 @@
 """Applying a draw to a batch: first the geometry, then the signal, then the other streams."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -10,13 +13,13 @@ from torch import Tensor
 from sed_aug.batch import Batch
 from sed_aug.boxes import check_units
 from sed_aug.kernels.backend import choose_backend
-from sed_aug.primitives.arrays import to_tensors
+from sed_aug.primitives.arrays import to_host, to_tensors
 from sed_aug.primitives.axis_maps import Axis
 from sed_aug.primitives.base import BuiltInPrimitive, Params, Primitive, flatten
 from sed_aug.primitives.fused.program import Program, build_program, can_fuse
 from sed_aug.primitives.geometry import Mix, Move, Placement, StreamSizes, compose_gathers
 from sed_aug.primitives.mixing import Blend
-from sed_aug.primitives.signal import narrow_float, widen_float
+from sed_aug.primitives.signal import narrow_float, widen_dtype, widen_float
 from sed_aug.primitives.streams import Streams
 from sed_aug.scale import Scale
 from sed_aug.torch_compat import is_compiling, to_device
@@ -24,10 +27,15 @@ from sed_aug.torch_compat import is_compiling, to_device
 # Runs a program on a contiguous signal (B, rows, T) in float32 or float64.
 Kernels = Callable[[Program, Tensor], Tensor]
 
+_LARGEST_HOST_TABLE = 1 << 17  # clips times frames. Larger tables take too long to make and upload.
+
 
 def check_steps(batch: Batch, params: Params) -> list[Primitive]:
     """Check that every primitive fits the batch, and return those that change a clip."""
     steps = list(flatten(params))
+    if batch.signal.is_cpu or (batch.lengths is not None and batch.lengths.is_cpu):
+        # Partners were drawn on a GPU if the groups were there.
+        steps = [step if step.chosen.is_cpu else to_host(step) for step in steps]
     if batch.events is not None and batch.features is not None:
         check_units(batch.events, batch.frames, batch.bands)
     for step in steps:
@@ -37,7 +45,7 @@ def check_steps(batch: Batch, params: Params) -> list[Primitive]:
             )
         step.check(batch)
         batch = step.output_template(batch)
-    return [step for step in steps if step.chosen.numpy().any()]
+    return [step for step in steps if not step.chosen.is_cpu or step.chosen.numpy().any()]
 
 
 def execute(batch: Batch, steps: Sequence[Primitive], backend: str = "auto") -> Batch:
@@ -82,7 +90,10 @@ def choose_kernels(batch: Batch, backend: str) -> Kernels | None:
     needs_gradient = torch.is_grad_enabled() and any(
         tensor.requires_grad for tensor in (signal, *_scale_tensors(batch))
     )
-    automatic = ["numba"] if type(signal) is Tensor and not is_compiling() else []
+    automatic = []
+    if backend == "auto" and type(signal) is Tensor and not is_compiling() and not needs_gradient:
+        is_trusted = signal.is_cuda and _cuda_kernels_work(signal.device, widen_dtype(signal.dtype))
+        automatic = ["cupy" if is_trusted else "numba"]
     backend = choose_backend(
         backend, signal.device, needs_gradient=needs_gradient, automatic=automatic
     )
@@ -98,6 +109,12 @@ def choose_kernels(batch: Batch, backend: str) -> Kernels | None:
     return cuda.run_program
 
 
+def _cuda_kernels_work(device: torch.device, dtype: torch.dtype) -> bool:
+    from sed_aug.primitives.fused import self_test  # which imports this module
+
+    return self_test.kernels_work(device, dtype)
+
+
 def apply_built_ins(
     batch: Batch, steps: Sequence[BuiltInPrimitive], kernels: Kernels | None
 ) -> Batch:
@@ -110,46 +127,75 @@ def apply_built_ins(
         return apply_built_ins(batch, steps[blends[-1] :], kernels)
     streams, device = Streams(batch), batch.signal.device
     placements, moves = _compute_geometry(batch, steps, streams)
-    only_kernels = kernels is not None and all(map(can_fuse, steps)) and not _scale_tensors(batch)
-    for_torch, moves = to_tensors(([] if only_kernels else placements, moves), device)
-    # The small streams go first, because the signal will push their tables out of the cache.
-    results = streams.follow(moves) | _changed_lengths(batch, placements)
-    if batch.level_channels is None or batch.signal.ndim < 4:
-        return _move_signal(batch, placements, for_torch, kernels).updated(results)
+    signal, plan = batch.signal, _SignalPlan.of(batch, placements, kernels)
+    if batch.level_channels is None or signal.ndim < 4:
+        for_torch, moves = to_tensors((plan.for_torch, moves), device)
+        # The small streams go first, because the signal will push their tables out of the cache.
+        results = streams.follow(moves) | _changed_lengths(batch, placements)
+        return plan._replace(for_torch=for_torch).run(batch).updated(results)
 
     # The channels that are not levels are a second signal, without a scale.
-    signal = batch.signal
+    results = streams.follow(to_tensors(moves, device)) | _changed_lengths(batch, placements)
     order = [*batch.level_channels]
     order += [channel for channel in range(signal.shape[1]) if channel not in order]
     channels, count = [signal[:, channel] for channel in order], len(batch.level_channels)
-    levels = batch.updated({"features": torch.stack(channels[:count], 1)})
-    levels = _move_signal(levels, placements, for_torch, kernels)
+    levels = plan.run(batch.updated({"features": torch.stack(channels[:count], 1)}))
     channels[:count] = levels.signal.unbind(1)
     if channels[count:]:
         others = batch.updated({"features": torch.stack(channels[count:], 1), "scale": None})
-        others = _move_signal(
-            others, _without_levels(placements), _without_levels(for_torch), kernels
-        )
+        others = _SignalPlan.of(others, _without_levels(placements), kernels).run(others)
         channels[count:] = others.signal.unbind(1)
     signal = torch.stack([channels[order.index(channel)] for channel in range(len(order))], 1)
     return levels.updated(results | {"features": signal})
 
 
-def _move_signal(
-    batch: Batch, placements: list[Placement], for_torch: list[Placement], kernels: Kernels | None
-) -> Batch:
-    """`for_torch` holds the placements as tensors on the signal's device, if torch needs them."""
-    steps = [placement.step for placement in placements]
-    for first, end in _signal_stages(batch, steps, kernels):
-        if kernels is not None and can_fuse(steps[first]):
-            signal = _run_kernels(kernels, batch, placements[first:end])
-        else:
-            signal = _run_in_torch(batch, for_torch[first])
-        batch = batch.updated({batch.signal_name: signal})
-        if isinstance(batch.scale, Scale) and batch.scale.per_clip:
-            last = for_torch[end - 1]
-            batch.scale = last.step.scale_after(batch.scale, last)
-    return batch
+class _SignalPlan(NamedTuple):
+    """The steps that move the signal, and which of them torch runs."""
+
+    placements: list[Placement]
+    kernels: Kernels | None
+    for_torch: dict[int, Placement]  # by their index; with the tables that the host has prepared
+    is_prepared: bool
+
+    @classmethod
+    def of(cls, batch: Batch, placements: list[Placement], kernels: Kernels | None) -> _SignalPlan:
+        on_host = batch.clips * batch.frames <= _LARGEST_HOST_TABLE
+        for_torch = {}
+        for index, each in enumerate(placements):
+            if kernels is None or not can_fuse(each.step):
+                for_torch[index] = _prepare(each, batch) if on_host else each
+            elif each.step.mixes and _scale_tensors(batch):
+                for_torch[index] = each  # for the scale alone
+        return cls(placements, kernels, for_torch, on_host)
+
+    def run(self, batch: Batch) -> Batch:
+        name, dtype = batch.signal_name, batch.signal.dtype
+        for_torch = to_tensors(self.for_torch, batch.signal.device)
+        batch = batch.updated({name: widen_float(batch.signal)})
+        for first, end in pairwise(self._find_stage_edges()):
+            if self._is_fused(first):
+                signal = _run_kernels(self.kernels, batch, self.placements[first:end])
+            else:
+                placement = for_torch[first]
+                placement = placement if self.is_prepared else _prepare(placement, batch)
+                signal = _run_in_torch(batch, placement)
+            batch = batch.updated({name: signal})
+            if (last := for_torch.get(end - 1)) and _scale_tensors(batch):
+                batch.scale = last.step.scale_after(cast(Scale, batch.scale), last)
+        return batch.updated({name: narrow_float(batch.signal, dtype)})
+
+    def _is_fused(self, index: int) -> bool:
+        return self.kernels is not None and can_fuse(self.placements[index].step)
+
+    def _find_stage_edges(self) -> list[int]:
+        """A stage is what one program can hold, or one other step."""
+        edges = {0, len(self.placements), *(index + 1 for index in self.for_torch)}
+        return sorted(edges | {index for index in self.for_torch if not self._is_fused(index)})
+
+
+def _prepare(placement: Placement, batch: Batch) -> Placement:
+    dtype = "float64" if batch.signal.dtype == torch.float64 else "float32"
+    return placement.step.prepare(placement, dtype)
 
 
 def _without_levels(placements: list[Placement]) -> list[Placement]:
@@ -211,26 +257,10 @@ def _run_in_torch(batch: Batch, placement: Placement) -> Tensor:
     return placement.step.transform_signal(batch, placement)
 
 
-def _run_kernels(kernels: Kernels, batch: Batch, placements: Sequence[Placement]) -> Tensor:
-    signal = batch.signal
-    rows = widen_float(signal.detach()).contiguous().view(batch.clips, -1, batch.frames)
-    result = kernels(build_program(placements, batch), rows)
-    return narrow_float(result.view(signal.shape), signal.dtype)
-
-
-def _signal_stages(
-    batch: Batch, steps: Sequence[BuiltInPrimitive], kernels: Kernels | None
-) -> Iterator[tuple[int, int]]:
-    """Yield the ranges of `steps` that one program can hold, and each other step on its own."""
-    # The kernels compute in float32, but the definition rounds to half precision after each step.
-    fuses = kernels is not None and batch.signal.dtype in (torch.float32, torch.float64)
-    mixing_changes_scale = bool(_scale_tensors(batch))
-    first = 0
-    for end, step in enumerate(steps, 1):
-        continues = fuses and end < len(steps) and can_fuse(step) and can_fuse(steps[end])
-        if not continues or (mixing_changes_scale and step.mixes):
-            yield first, end
-            first = end
+def _run_kernels(kernels: Kernels | None, batch: Batch, placements: Sequence[Placement]) -> Tensor:
+    assert kernels is not None
+    rows = batch.signal.detach().contiguous().view(batch.clips, -1, batch.frames)
+    return kernels(build_program(placements, batch), rows).view(batch.signal.shape)
 
 
 def _split_at_custom_steps(

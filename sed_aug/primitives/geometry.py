@@ -22,7 +22,7 @@ from sed_aug.primitives.arrays import (
     true_or_all_indices,
     where,
 )
-from sed_aug.primitives.axis_maps import SILENT, Axis, Erase, LocatedMap
+from sed_aug.primitives.axis_maps import SILENT, Axis, Erase, LocatedMap, Tap
 
 if TYPE_CHECKING:
     from sed_aug.primitives.base import BuiltInPrimitive
@@ -39,6 +39,32 @@ class Placement(NamedTuple):
     after: Axis
     time: LocatedMap | None = None
     frequency: LocatedMap | None = None
+    # Tables that only torch needs, from the step's `prepare`.
+    masks: tuple[Array, Array] | None = None
+    readings: tuple[Reading, ...] = ()
+
+    def with_masks(self) -> Placement:
+        return self._replace(masks=(self.valid_mask(), self.changed_mask()))
+
+    def valid_mask(self) -> Array:
+        """Return (B, T): the valid frames before the step."""
+        return self.masks[0] if self.masks else self.before.valid_mask(self.before.size)
+
+    def changed_mask(self) -> Array:
+        """Return (B, T): the valid frames of the active clips after the step."""
+        if self.masks:
+            return self.masks[1]
+        return self.after.positions(self.after.size) < self.after.valid * self.active[:, None]
+
+
+class Reading(NamedTuple):
+    """How torch reads the signal along one axis. The position after the last holds the fill."""
+
+    across_bands: bool
+    taps: list[Tap]
+    # For interpolating beside digital silence, from the two middle taps alone: (3, B, size) the
+    # weight of the first, and the gain in dB of each if the other is silent.
+    beside_silence: Array | None
 
 
 class StreamSizes(NamedTuple):
@@ -157,7 +183,7 @@ class Mix(NamedTuple):
     def of(
         cls, placement: Placement, partners: Array, weights: Array, union: bool, sizes: StreamSizes
     ) -> Mix:
-        _, active, before, after, _, _ = placement
+        _, active, before, after, *_ = placement
         valid, changed = {}, {}
         for size in {*sizes.labels, *sizes.others}:
             valid[size] = _valid_frames(before, size)

@@ -8,9 +8,19 @@ import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch
+from sed_aug.primitives.arrays import is_known_true
 from sed_aug.primitives.base import BuiltInPrimitive, PairedPrimitive
 from sed_aug.primitives.geometry import Placement
-from sed_aug.primitives.signal import fill_padding, per_clip, read_signal, safe_sqrt, write_signal
+from sed_aug.primitives.signal import (
+    along_time,
+    fill_padding,
+    narrow_float,
+    per_clip,
+    read_signal,
+    read_with_padding,
+    safe_sqrt,
+    write_signal,
+)
 from sed_aug.primitives.silence import may_hold_silence, safe_logaddexp
 from sed_aug.scale import NEPERS_PER_DB, Scale
 
@@ -49,10 +59,18 @@ class BandGain(BuiltInPrimitive):
         if drawn != bands:
             raise ValueError(f"params were drawn for {drawn} bands, but features has {bands}")
 
+    def prepare(self, placement: Placement, dtype: str) -> Placement:
+        return placement.with_masks() if is_known_true(self.db.isfinite()) else placement
+
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
-        signal = read_signal(batch)
+        scale, signal = self.scale(batch), read_with_padding(batch)
         db = self.db.to(signal.dtype)[:, None, :, None]
-        return write_signal(batch, placement, self.scale(batch).gain(signal, db))
+        if scale.is_linear or placement.masks is None:
+            return write_signal(batch, placement, scale.gain(signal, db))
+        # A finite gain times 0 leaves the other frames as they are, which saves a pass.
+        changed = along_time(placement.changed_mask(), signal).to(signal.dtype)
+        signal = signal.addcmul(db * scale.affine(signal)[0], changed)
+        return narrow_float(signal.reshape(batch.signal.shape), batch.signal.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,8 +201,8 @@ class NoiseFloor(BuiltInPrimitive):
             power = torch.addcmul(power, noise, power.detach().sum((1, 2, 3), keepdim=True))
             noisy = safe_sqrt(power) if scale == "amplitude" else power
         else:
-            log_power = scale.to_db(signal) * NEPERS_PER_DB
+            log_power = scale.to_nepers(signal)
             valid = fill_padding(batch, log_power.detach(), -math.inf)
             log_noise = noise.log() + valid.logsumexp((1, 2, 3), keepdim=True)
-            noisy = scale.from_db(safe_logaddexp(log_power, log_noise) / NEPERS_PER_DB)
+            noisy = scale.from_nepers(safe_logaddexp(log_power, log_noise))
         return write_signal(batch, placement, noisy)

@@ -16,6 +16,7 @@ from sed_aug.primitives.signal import (
     fill_padding,
     per_clip,
     read_signal,
+    read_with_padding,
     safe_sqrt,
     select_levels,
     widen_float,
@@ -29,8 +30,9 @@ from sed_aug.primitives.silence import (
     safe_logaddexp,
     scale_slopes,
     silence_scale,
+    tabulate_blend,
 )
-from sed_aug.scale import NEPERS_PER_DB, Scale
+from sed_aug.scale import Scale
 from sed_aug.torch_compat import to_device
 
 
@@ -96,17 +98,22 @@ class Blend(PairedPrimitive):
             return False
         return not _are_known_equal(placement.before.valid)
 
+    def prepare(self, placement: Placement, dtype: str) -> Placement:
+        return placement.with_masks()
+
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
-        signal = read_signal(batch)
-        if self.needs_fill(batch, placement):
-            signal = fill_padding(batch, signal, fill_values(batch, signal, self.fill))
+        signal, valid = read_with_padding(batch), placement.valid_mask()
+        if batch.lengths is not None:
+            fill = self.fill if self.needs_fill(batch, placement) else 0.0
+            signal = signal.where(
+                along_time(valid, signal), fill_values(batch, signal, fill, valid)
+            )
         if self.energy:
             signal = self._blend_energies(signal, batch.require_decibels("Blending energies"))
         elif may_hold_silence(batch, signal):
-            weights, slopes = self._weights_like(signal), scale_slopes(batch, signal)
-            signal = blend_with_silence(
-                signal, signal[self.partners], weights, slopes, slopes[self.partners]
-            )
+            table, slopes = tabulate_blend(self._weights_like(signal)), scale_slopes(batch, signal)
+            other_slopes = slopes[self.partners] if isinstance(slopes, Tensor) else slopes
+            signal = blend_with_silence(signal, signal[self.partners], table, slopes, other_slopes)
         else:
             signal = self._blend(signal)
         return write_signal(batch, placement, signal)
@@ -128,7 +135,7 @@ class Blend(PairedPrimitive):
         if scale.is_linear:
             power = signal if scale == "power" else signal.square()
         elif scale.is_log:
-            power = (scale.to_db(signal) * NEPERS_PER_DB).exp()
+            power = scale.to_nepers(signal).exp()
         else:  # Without decibels, the weights decide.
             power = torch.ones_like(signal)
         power = pool_power(fill_padding(batch, power, 0.0), frames)
@@ -151,9 +158,9 @@ class Blend(PairedPrimitive):
             return self._blend(signal)
         if scale == "amplitude":
             return safe_sqrt(self._blend(signal.square()))
-        weights, log_power = self._weights_like(signal), scale.to_db(signal) * NEPERS_PER_DB
+        weights, log_power = self._weights_like(signal), scale.to_nepers(signal)
         own, other = log_power + weights.log(), log_power[self.partners] + (-weights).log1p()
-        return scale.from_db(safe_logaddexp(own, other) / NEPERS_PER_DB)
+        return scale.from_nepers(safe_logaddexp(own, other))
 
 
 @dataclass(frozen=True, eq=False)

@@ -336,7 +336,7 @@ class _Sum:
         own = self.signal
         if self.scale.is_log:
             added = self.added.where(self.added > 0, 1.0).log() + self.log_peaks
-            summed = self.scale.from_db(safe_logaddexp(self.log_powers, added) / NEPERS_PER_DB)
+            summed = self.scale.from_nepers(safe_logaddexp(self.log_powers, added))
             if self.batch.lengths is not None:
                 quietest = fill_values(self.batch, select_levels(self.batch, own), None)
                 own = fill_padding(self.batch, own, quietest)

@@ -1,17 +1,18 @@
 """The primitive that moves the signal along time and frequency."""
 
-import functools
+import math
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from sed_aug.batch import Batch
-from sed_aug.primitives.arrays import library
-from sed_aug.primitives.axis_maps import SILENT, Axis, AxisMap, Erase, LocatedMap, Tap
+from sed_aug.primitives.arrays import library, to_dtype, where
+from sed_aug.primitives.axis_maps import SILENT, Axis, AxisMap, Erase, LocatedMap, Roll, Tap
 from sed_aug.primitives.base import BuiltInPrimitive
-from sed_aug.primitives.geometry import BandMap, Move, Placement, StreamSizes
-from sed_aug.primitives.signal import read_signal, write_signal
+from sed_aug.primitives.geometry import BandMap, Move, Placement, Reading, StreamSizes
+from sed_aug.primitives.signal import narrow_float, read_with_padding, write_signal
 from sed_aug.primitives.silence import (
     Fill,
     blend_with_silence,
@@ -19,10 +20,12 @@ from sed_aug.primitives.silence import (
     may_hold_silence,
     scale_slopes,
     silence_scale,
+    tabulate_blend,
 )
 from sed_aug.scale import Scale
 
 _FREQUENCY, _TIME = 2, 3
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,23 +80,36 @@ class Remap(BuiltInPrimitive):
     def without_levels(self) -> BuiltInPrimitive:
         return replace(self, fill=0.0)
 
+    def prepare(self, placement: Placement, dtype: str) -> Placement:
+        placement, readings = placement.with_masks(), []
+        for located in filter(None, (placement.time, placement.frequency)):
+            taps, beside_silence = located.map.taps(located), None
+            if len(taps) > 1:
+                below, above = (tap.weights for tap in _middle_two(taps))
+                beside_silence = to_dtype(tabulate_blend(below / (below + above)), dtype)
+            taps = [_prepare_tap(tap, located.size, dtype) for tap in taps]
+            if self._only_moves_frames:  # The other frames read themselves, which saves a pass.
+                positions = located.axis.positions(located.size)
+                taps = [Tap(where(placement.changed_mask(), taps[0].sources, positions))]
+            readings.append(Reading(located is placement.frequency, taps, beside_silence))
+        return placement._replace(readings=tuple(readings))
+
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
-        signal = read_signal(batch)
-        fill = fill_values(batch, signal, self.fill) if self.adds_silence else None
-        interpolated = False
-        for dim, located in (_TIME, placement.time), (_FREQUENCY, placement.frequency):
-            if located is None:
-                continue
-            taps = located.map.taps(located, signal.dtype)
-            summed = functools.reduce(torch.add, (_read(signal, dim, tap, fill) for tap in taps))
-            if len(taps) > 1 and may_hold_silence(batch, summed):
-                mended = _interpolate_near_silence(batch, signal, dim, taps, fill)
-                summed = summed.where(summed.isfinite(), mended)
-            signal = summed
-            interpolated |= len(taps) > 1
+        signal, fill = read_with_padding(batch), None
+        if self.adds_silence:
+            fill = fill_values(batch, signal, self.fill, placement.valid_mask())
+        for reading in placement.readings:
+            signal = _read(batch, signal, reading, fill)
+        if self._only_moves_frames:
+            return narrow_float(signal.reshape(batch.signal.shape), batch.signal.dtype)
+        interpolated = any(len(reading.taps) > 1 for reading in placement.readings)
         if interpolated and batch.scale is not None and not Scale.of(batch.scale).is_log:
             signal = signal.clamp(min=0)
         return write_signal(batch, placement, signal)
+
+    @property
+    def _only_moves_frames(self) -> bool:
+        return self.frequency is None and type(self.time) in (Roll, Erase)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,15 +126,18 @@ class EraseRectangles(Remap):
         spans = zip(_split_spans(placement.time), _split_spans(placement.frequency), strict=True)
         return [BandMap.of(placement, bands, sizes)._replace(during=time) for time, bands in spans]
 
+    def prepare(self, placement: Placement, dtype: str) -> Placement:
+        return placement.with_masks()
+
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
-        signal = read_signal(batch)
+        signal = read_with_padding(batch)
         frames, bands = (
             Erase.covers_each(spans).to(signal.dtype)
             for spans in filter(None, (placement.time, placement.frequency))
         )
         is_silent = (bands.mT @ frames)[:, None] > 0
-        signal = torch.where(is_silent, fill_values(batch, signal, self.fill), signal)
-        return write_signal(batch, placement, signal)
+        fill = fill_values(batch, signal, self.fill, placement.valid_mask())
+        return write_signal(batch, placement, torch.where(is_silent, fill, signal))
 
 
 def _split_spans(spans: LocatedMap | None) -> list[LocatedMap]:
@@ -127,27 +146,32 @@ def _split_spans(spans: LocatedMap | None) -> list[LocatedMap]:
     return [spans._replace(first=spans.first[:, at], second=spans.second[:, at]) for at in columns]
 
 
-def _interpolate_near_silence(
-    batch: Batch, signal: Tensor, dim: int, taps: list[Tap], fill: Tensor | None
-) -> Tensor:
-    """Blend only the two middle taps, whose weights are not negative, for where a tap is -inf."""
-    pair = taps[len(taps) // 2 - 1 :][:2]
-    below, above = (_read(signal, dim, Tap(tap.sources), fill) for tap in pair)
-    one, other = (
-        torch.ones_like(tap.sources) if tap.weights is None else tap.weights for tap in pair
-    )
-    weights, slopes = _along(one / (one + other), dim, signal), scale_slopes(batch, signal)
-    return blend_with_silence(below, above, weights, slopes, slopes)
+def _prepare_tap(tap: Tap, size: int, dtype: str) -> Tap:
+    sources = where(tap.sources == SILENT, size, tap.sources.clip(0, size - 1))
+    return Tap(sources, None if tap.weights is None else to_dtype(tap.weights, dtype))
 
 
-def _along(table: Tensor, dim: int, like: Tensor) -> Tensor:
-    """Reshape (B, n) to broadcast against `like`, which has n positions along `dim`."""
-    return table.reshape([size if axis in (0, dim) else 1 for axis, size in enumerate(like.shape)])
+def _middle_two(taps: list[Item]) -> list[Item]:
+    return taps[len(taps) // 2 - 1 :][:2]
 
 
-def _read(values: Tensor, dim: int, tap: Tap, fill: Tensor | None) -> Tensor:
-    sources = _along(tap.sources, dim, values)
-    taken = values.gather(dim, sources.clamp(0, values.shape[dim] - 1).expand(values.shape))
+def _read(batch: Batch, signal: Tensor, reading: Reading, fill: Tensor | None) -> Tensor:
+    dim, values = _FREQUENCY if reading.across_bands else _TIME, signal
     if fill is not None:
-        taken = torch.where(sources == SILENT, fill, taken)
-    return taken if tap.weights is None else taken * _along(tap.weights, dim, values)
+        values = torch.cat([signal, fill.expand(signal.narrow(dim, 0, 1).shape)], dim)
+
+    def along(table: Tensor) -> Tensor:
+        return table[..., None, :, None] if reading.across_bands else table[..., None, None, :]
+
+    taken = [values.gather(dim, along(tap.sources).expand(signal.shape)) for tap in reading.taps]
+    if (first := reading.taps[0].weights) is None:
+        return taken[0]
+    summed = taken[0] * along(first)
+    for each, tap in zip(taken[1:], reading.taps[1:], strict=True):
+        summed.addcmul_(each, along(tap.weights))
+    if reading.beside_silence is None or not may_hold_silence(batch, summed):
+        return summed
+    # Where a tap is -inf, blend only the two middle taps, whose weights are not negative.
+    (below, above), slopes = _middle_two(taken), scale_slopes(batch, signal)
+    mended = blend_with_silence(below, above, along(reading.beside_silence), slopes, slopes)
+    return summed.where(summed.detach().abs() < math.inf, mended)

@@ -10,16 +10,19 @@ from sed_aug.torch_compat import to_device
 
 def read_signal(batch: Batch) -> Tensor:
     """Return the signal as (B, C, F, T), in at least float32, with zeros as padding."""
-    values = widen_float(batch.signal).reshape(batch.clips, -1, batch.bands, batch.frames)
-    return fill_padding(batch, values, 0.0)
+    return fill_padding(batch, read_with_padding(batch), 0.0)
+
+
+def read_with_padding(batch: Batch) -> Tensor:
+    """Like `read_signal`, but the padding may hold anything."""
+    return widen_float(batch.signal).reshape(batch.clips, -1, batch.bands, batch.frames)
 
 
 def write_signal(batch: Batch, placement: Placement, values: Tensor) -> Tensor:
     """Return `values` at the valid frames of the active clips, and the old signal elsewhere."""
     old = batch.signal
     new = narrow_float(values.reshape(old.shape), old.dtype)
-    changed = placement.after.valid_mask(batch.frames) & placement.active[:, None]
-    return torch.where(along_time(changed, old), new, old)
+    return torch.where(along_time(placement.changed_mask(), old), new, old)
 
 
 def select_levels(batch: Batch, signal: Tensor) -> Tensor:
@@ -51,7 +54,11 @@ def clear_padding(batch: Batch, stream: Tensor) -> Tensor:
 
 def widen_float(values: Tensor) -> Tensor:
     """Convert to float32, unless the values are in float64."""
-    return values.to(torch.promote_types(values.dtype, torch.float32))
+    return values.to(widen_dtype(values.dtype))
+
+
+def widen_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.promote_types(dtype, torch.float32)
 
 
 def narrow_float(values: Tensor, dtype: torch.dtype) -> Tensor:

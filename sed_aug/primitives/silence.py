@@ -7,15 +7,19 @@ energy, and stays infinite until sound is added to it. Nothing here reads from a
 import math
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
+from sed_aug.primitives.arrays import Array, library, maximum
 from sed_aug.primitives.signal import fill_padding, per_clip
-from sed_aug.scale import NEPERS_PER_DB, Scale
+from sed_aug.scale import Scale
 
 Fill = float | Literal["mean"] | None  # None stands for silence
+
+_UNKNOWN_SLOPE = 1e-30  # Without a scale, a gain changes nothing, unless it is -inf dB.
 
 
 def check_fill(fill: Fill) -> Fill:
@@ -41,25 +45,43 @@ def silence_scale(batch: Batch, fill: Fill) -> Scale | None:
     return None
 
 
-def fill_values(batch: Batch, signal: Tensor, fill: Fill) -> Tensor:
-    """Return (B, 1, 1, 1) for a signal from `read_signal`. No gradient flows through it."""
-    signal = signal.detach()
-    if fill == "mean":
-        count = batch.valid_frames().clamp(min=1) * signal.shape[1] * signal.shape[2]
-        mean = signal.sum((1, 2, 3)) / count
-        if may_hold_silence(batch, mean):  # Use the finite values, if there are any.
-            silent = signal.isinf()
-            count = count - silent.sum((1, 2, 3))
-            finite_mean = signal.masked_fill(silent, 0).sum((1, 2, 3)) / count
-            mean = torch.where(count > 0, finite_mean, mean)
-        return per_clip(mean, signal)
+def fill_values(batch: Batch, signal: Tensor, fill: Fill, valid: Tensor | None = None) -> Tensor:
+    """Return (B, 1, 1, 1) for a signal (B, C, F, T). No gradient flows through it.
+
+    `valid` (B, T) is the batch's `valid_mask`, if the caller has it.
+    """
     scale = silence_scale(batch, fill)
-    if scale is not None and scale.is_log:
-        slope, _ = scale.affine(signal)
-        sign = slope.sign() if isinstance(slope, Tensor) else math.copysign(1, slope)
-        lowest = fill_padding(batch, signal * sign, math.inf).amin((1, 2, 3), keepdim=True)
-        return torch.where(per_clip(batch.valid_frames() > 0, signal), lowest * sign, 0.0)
-    return signal.new_full((batch.clips, 1, 1, 1), fill or 0.0)
+    if fill != "mean" and not (scale is not None and scale.is_log):
+        return signal.new_full((batch.clips, 1, 1, 1), fill or 0.0)
+    signal, valid = signal.detach(), batch.valid_mask() if valid is None else valid
+    if scale is None:
+        return per_clip(_mean_of_finite(batch, signal, valid), signal)
+    slope, _ = scale.affine(signal)
+    if isinstance(slope, Tensor) or slope < 0:
+        sign = slope.sign() if isinstance(slope, Tensor) else -1
+        return _find_lowest(signal * sign, valid) * sign
+    return _find_lowest(signal, valid)
+
+
+def _find_lowest(signal: Tensor, valid: Tensor) -> Tensor:
+    """Return 0 for an empty clip. Reducing the bands first leaves only a small tensor to mask."""
+    lowest = signal.amin((1, 2)).where(valid, math.inf).amin(1)
+    return per_clip(lowest.nan_to_num(math.nan, posinf=0, neginf=-math.inf), signal)
+
+
+def _mean_of_finite(batch: Batch, signal: Tensor, valid: Tensor) -> Tensor:
+    """Return (B,). It is infinite only for a clip that has no finite value."""
+
+    def total(values: Tensor) -> Tensor:
+        return values.sum((1, 2)).where(valid, 0).sum(1)
+
+    count = valid.sum(1).clamp(min=1) * (signal.shape[1] * signal.shape[2])
+    mean = total(signal) / count
+    if not may_hold_silence(batch, mean):
+        return mean
+    silent = signal.isinf()
+    count = count - total(silent)
+    return torch.where(count > 0, total(signal.masked_fill(silent, 0)) / count, mean)
 
 
 def may_be_log(batch: Batch) -> bool:
@@ -74,23 +96,33 @@ def may_hold_silence(batch: Batch, values: Tensor) -> bool:
     return not (values.is_cpu and type(values) is Tensor and values.detach().sum().isfinite())
 
 
-def scale_slopes(batch: Batch, like: Tensor) -> Tensor:
-    """Return (B, 1, ...): how much one decibel changes log features, or 0 without a scale."""
-    slope = 0.0 if batch.scale is None else Scale.of(batch.scale).affine(like)[0]
-    return like.new_zeros((len(like),) + (1,) * (like.ndim - 1)) + slope
+def scale_slopes(batch: Batch, like: Tensor) -> Tensor | float:
+    """Return how much one decibel changes log features: a number, or (B, 1, ...)."""
+    return _UNKNOWN_SLOPE if batch.scale is None else Scale.of(batch.scale).affine(like)[0]
+
+
+def tabulate_blend(weights: Array) -> Array:
+    """Return (3, ...): the weights, and the decibels that they leave of the two sides' energies."""
+    both, functions = [weights, 1 - weights], library(weights)
+    with np.errstate(divide="ignore"):
+        return functions.stack([weights, *(10 * functions.log10(maximum(w, 0)) for w in both)])
 
 
 def blend_with_silence(
-    own: Tensor, other: Tensor, weights: Tensor, own_slope: Tensor, other_slope: Tensor
+    own: Tensor,
+    other: Tensor,
+    table: Tensor,
+    own_slope: Tensor | float,
+    other_slope: Tensor | float,
 ) -> Tensor:
     """Blend linearly. Where one side is silent, scale the other side's energy by its weight.
 
-    A plain blend would be -inf there, and erase a sound that is still in the labels.
+    A plain blend would be -inf there, and erase a sound that is still in the labels. `table` comes
+    from `tabulate_blend`.
     """
-    mixed = torch.where(
-        other.isinf(), own + _attenuation(weights, own_slope), other.lerp(own, weights)
-    )
-    return torch.where(own.isinf(), other + _attenuation(1 - weights, other_slope), mixed)
+    weights, own_db, other_db = table
+    mixed = _add_decibels(own, own_db, own_slope).where(other.isinf(), other.lerp(own, weights))
+    return _add_decibels(other, other_db, other_slope).where(own.isinf(), mixed)
 
 
 def safe_logaddexp(one: Tensor, other: Tensor) -> Tensor:
@@ -103,13 +135,13 @@ def safe_logaddexp(one: Tensor, other: Tensor) -> Tensor:
 
 def raise_to_quietest(batch: Batch, features: Tensor) -> Tensor:
     """Replace digital silence by each clip's quietest finite value, or by 0 if it has none."""
-    sign, silent = scale_slopes(batch, features).sign(), features.isinf()
+    sign, silent = features.new_ones(()).copysign(scale_slopes(batch, features)), features.isinf()
     sounding = fill_padding(batch, (features * sign).masked_fill(silent, math.inf), math.inf)
     quietest = sounding.amin(tuple(range(1, features.ndim)), keepdim=True)
     return torch.where(silent, quietest.nan_to_num(posinf=0) * sign, features)
 
 
-def _attenuation(weights: Tensor, slope: Tensor) -> Tensor:
-    """Return what to add to log features to keep the fraction `weights` of their energy."""
-    silence = torch.where(slope < 0, math.inf, -math.inf)
-    return torch.where(weights > 0, weights.log() * (slope / NEPERS_PER_DB), silence)
+def _add_decibels(values: Tensor, db: Tensor, slope: Tensor | float) -> Tensor:
+    if isinstance(slope, Tensor):
+        return values + db * slope
+    return values.add(db, alpha=slope)

@@ -31,7 +31,7 @@ _WEIGHT_KEYS = (
     *(f"model.{name}" for name in ADDED_CRNN_OPTIONS),
     *("features.step.span", "features.step.mean", "features.step.std"),
 )
-_TRAINING_KEYS = ("aug.dcase2023", "aug.filteraug_sed", "data.trim_db")
+_TRAINING_KEYS = ("aug.dcase2023", "aug.filteraug_sed", "data.trim_db", "trainer.precision")
 # A run that starts from a checkpoint can have much more or less data, so it derives these again.
 _DATA_SIZE_KEYS = (
     *("data.balance_classes", "data.keep_in_memory", "optim.weak_weight"),

@@ -11,9 +11,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
 import sed_aug
+from benchmarks import launches
 from sed_aug import Augmentation, Batch, Compose, FrameShift, Mixup, Scale, TimeMask
 from sed_aug.kernels import cuda
-from sed_aug.primitives import BandGain, Erase, Primitive, Remap, Roll
+from sed_aug.primitives import BandGain, Erase, Primitive, Remap, Roll, execute
 from sed_aug.primitives.fused import cpu, program
 from sed_aug.primitives.fused.cuda import SOURCE
 from tests.augment.batches import (
@@ -271,12 +272,55 @@ def test_the_torch_path_reads_nothing_back_and_uploads_once(scale):
     assert Compose([sed_aug.EventPaste(), sed_aug.MixAtSNR()])(batch, rng()).features.is_meta
 
 
+def test_groups_on_a_device_are_never_read():
+    batch = random_batch(0, clips=6).replace(scale="db", groups=[2, 1, 3]).to("meta")
+    names = "Mixup", "CutMix", "MixStyle", "FrameShift"
+    chain = Compose([*(STEPS[name]() for name in names), sed_aug.EventPaste(), sed_aug.MixAtSNR()])
+    assert chain(batch, rng()).features.is_meta
+    augmenter = sed_aug.Augmenter(sed_aug.OnRows(chain, rows=[0, 1, 3, 4]), scale="db")
+    assert augmenter(batch.to_dict())["strong"].is_meta
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_chain_in_half_precision_is_one_program_and_is_rounded_once(dtype, programs):
+    batch = random_batch(0, clips=6, dtype=dtype).replace(scale="db")
+    chain = Compose([make() for make in BUILT_IN.values()])
+    out = chain(batch, rng()).features
+    assert len(programs) == 1
+    wide = chain(batch.replace(features=batch.features.float()), rng()).features
+    assert out.equal(wide.to(dtype))
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+def test_an_infinite_gain_reaches_only_the_chosen_clips_valid_frames(backend):
+    mute = BandGain(torch.tensor([True, False]), torch.full((2, 1), -math.inf))
+    out = Mixup().transform(Batch(torch.ones(2, 1, 2), "db", [1, 2]), mute, backend=backend)
+    assert out.features.flatten().tolist() == [-math.inf, 1, 1, 1]
+
+
+def test_tables_for_long_clips_are_made_on_the_device_and_are_the_same(monkeypatch):
+    chain = Compose([make(p=0.8) for make in BUILT_IN.values()])
+    for seed in range(10):
+        batch = random_batch(seed, dtype=torch.float64)
+        expected = chain(batch, rng(seed), backend="torch")
+        with monkeypatch.context() as patch:
+            patch.setattr(execute, "_LARGEST_HOST_TABLE", 0)
+            assert_same(chain(batch, rng(seed), backend="torch"), expected, rtol=1e-9, atol=1e-9)
+
+
+def test_the_recommended_chain_needs_at_most_100_launches_without_cupy():
+    pytest.importorskip("hydra")
+    work = launches.count_work(sed_aug.load_chain("recommended"), launches.make_batch(48, "meta"))
+    assert 20 < work.launches.total() <= 100
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["torch", "cupy"])
 def test_a_side_stream_is_never_waited_for(backend):
     if backend == "cupy":
         pytest.importorskip("cupy")
     batch = random_batch(0, clips=6, dtype=torch.float64).replace(lengths=[64, 9, 30, 1, 64, 50])
+    batch = batch.replace(groups=[2, 4])
     expected = published_chain()(batch, rng(), backend="torch")
     with torch.cuda.stream(torch.cuda.Stream()):
         on_gpu = batch.to("cuda")

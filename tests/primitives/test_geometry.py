@@ -33,6 +33,7 @@ def test_geometry_in_torch_as_for_lengths_on_a_gpu_equals_that_in_numpy(backend,
 def test_composed_time_maps_move_streams_as_the_steps_do_one_by_one():
     for seed in range(300):
         batch, chain = random_batch(seed), random_chain(seed)
+        batch.features = batch.features.float()  # A chain rounds to half precision only once.
         params, expected = chain.sample(batch, rng(seed)), batch
         for step in flatten(params):
             expected = chain.transform(expected, step, backend="torch")

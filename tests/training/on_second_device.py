@@ -72,7 +72,7 @@ def test_every_augmentation_gives_the_result_of_the_cpu(name):
     for seed in range(4):
         batch = random_batch(seed, 3, torch.float32)
         batch = batch.map_tensors(lambda each: each.float() if each.is_floating_point() else each)
-        batch = suited(batch, aug)
+        batch = suited(batch, aug).replace(groups=torch.tensor([7, 2, 7]) if seed > 1 else None)
         moved = batch.to(DEVICE)
         if seed % 2:
             moved = moved.replace(lengths=batch.lengths)  # which may stay on the CPU
@@ -100,6 +100,7 @@ def test_a_callback_computes_the_geometry_from_the_lengths_before_they_move(monk
     )
     values = torch.rand(4, 3, 8, generator=torch.Generator().manual_seed(0))
     batch = {"features": values, "strong": values.round(), "lengths": torch.tensor([8, 3, 5, 6])}
+    batch["groups"] = torch.tensor([0, 1, 0, 1])
 
     def seen(**options):
         torch.manual_seed(0)

@@ -7,10 +7,12 @@
 
 typedef long long Long;
 
-enum Opcode { ROLL, ERASE, WINDOW, GAIN, BLEND, RESTYLE, MEASURE, REDUCE };
+enum Opcode {
+    ROLL, ERASE, WINDOW, WARP, PINNED_WARP, GAIN, RAMP, NOISE, BLEND, SPLICE, RESTYLE, MEASURE, REDUCE
+};
 enum Mode {
     PLAIN, NON_NEGATIVE, LOG_VALUES, LOG_ENERGY, AMPLITUDE_ENERGY, MOMENTS, MOMENTS_IN_DB, QUIETEST,
-    LEAST_POSITIVE, MEAN
+    LEAST_POSITIVE, MEAN, TOTAL, RECTANGLE
 };
 
 #define NO_SLOT (-1)
@@ -25,21 +27,22 @@ struct Op {
     int code, mode, across_bands, draw, slot, level;
 };
 struct Placement {
-    Long active, valid, first, second;
+    Long active, valid, partner, first, second;
 };
 
 // `source` is the signal before `first_op`, and the kernel computes the signal before `end`.
 // `branch` is the op between them that reads several values, or `end`.
 #define SIGNAL_PARAMETERS                                                                      \
     const Op *__restrict__ ops, const Placement *__restrict__ placements,                      \
-        const float *__restrict__ weights, const float *__restrict__ gains,                    \
+        const float *__restrict__ numbers, const float *__restrict__ gains,                    \
+        const float *__restrict__ noise_powers, const Long *__restrict__ noise_starts,         \
         const double *__restrict__ scale, const double *statistics, const double *levels,      \
         int clips, int rows, Long frames, int bands, const Real *__restrict__ source,          \
         int first_op, int branch, int end
 #define SIGNAL                                                                                 \
     Signal {                                                                                   \
-        ops, placements, weights, gains, scale, statistics, levels, clips, rows, frames,       \
-            bands, source, first_op, branch, end                                               \
+        ops, placements, numbers, gains, noise_powers, noise_starts, scale, statistics,        \
+            levels, clips, rows, frames, bands, source, first_op, branch, end                  \
     }
 
 __device__ Long thread_number() { return (Long)blockIdx.x * blockDim.x + threadIdx.x; }
@@ -64,6 +67,11 @@ __device__ Real mixed_with_silence(Real own, Real other, Real weight, double own
     return is_silent(other) ? own + attenuation(weight, own_slope) : mixed(own, other, weight);
 }
 
+__device__ Real log_of_sum(Real one, Real other) {
+    const Real gap = one == other ? 0 : fabs(one - other);  // not NaN, if both are silent
+    return fmax(one, other) + log1p(exp(-gap));
+}
+
 __device__ Real cubic(Real distance, bool near) {
     return near ? ((CUBIC + 2) * distance - (CUBIC + 3)) * distance * distance + 1
                 : CUBIC * (distance - 1) * (distance - 2) * (distance - 2);
@@ -72,7 +80,8 @@ __device__ Real cubic(Real distance, bool near) {
 struct Signal {
     const Op* ops;
     const Placement* placements;
-    const float *weights, *gains;
+    const float *numbers, *gains, *noise_powers;
+    const Long* noise_starts;
     const double *scale, *statistics, *levels;
     int clips, rows;
     Long frames;
@@ -80,8 +89,8 @@ struct Signal {
     const Real* source;
     int first_op, branch, end;
 
-    __device__ Real weight_of(const Op& op, int clip) const {
-        return weights[(Long)op.draw * clips + clip];
+    __device__ Real number(const Op& op, int clip, int index = 0) const {
+        return numbers[(Long)(op.draw + index) * clips + clip];
     }
     __device__ const Placement& placement(int index, int clip) const {
         return placements[(Long)index * clips + clip];
@@ -93,6 +102,13 @@ struct Signal {
         return (Real)(op.level == NO_SLOT ? op.number : levels[(Long)op.level * clips + clip]);
     }
 
+    __device__ Real to_nepers(Real value, int clip) const {
+        return (value - (Real)scale[2 * clip + 1]) * (Real)(NEPERS_PER_DB / scale[2 * clip]);
+    }
+    __device__ Real from_nepers(Real log_power, int clip) const {
+        return log_power * (Real)(scale[2 * clip] / NEPERS_PER_DB) + (Real)scale[2 * clip + 1];
+    }
+
     // For a ROLL or an ERASE.
     __device__ Long source_of(const Op& op, const Placement& here, Long position, Long valid) const {
         if (op.code == ROLL) return position - here.first + (position < here.first ? valid : 0);
@@ -101,9 +117,12 @@ struct Signal {
 
     // Takes `time` back through the ops [from, to). Returns the op after the one that silenced it,
     // or `from`.
-    __device__ int trace(int from, int to, int clip, Long& time) const {
+    __device__ int trace(int from, int to, int clip, int row, Long& time) const {
         for (int at = to - 1; at >= from; --at) {
             if (ops[at].code > ERASE) continue;
+            if (ops[at].mode == RECTANGLE &&
+                (row % bands < number(ops[at], clip) || row % bands >= number(ops[at], clip, 1)))
+                continue;
             const Placement& here = placement(at, clip);
             if (here.active) time = source_of(ops[at], here, time, here.valid);
             if (time == SILENT) return at + 1;
@@ -111,25 +130,55 @@ struct Signal {
         return from;
     }
 
-    // Takes a value forward through those ops in [from, to) that leave it where it is.
-    __device__ Real changed(int from, int to, int clip, int row, Real value) const {
+    // Takes a value forward through those ops in [from, to) that leave it where it is. It ends up
+    // at `last_time`.
+    __device__ Real changed(int from, int to, int clip, int row, Long last_time, Real value) const {
         for (int at = from; at < to; ++at) {
             const Op& op = ops[at];
-            if (op.code == GAIN && placement(at, clip).active) {
+            if (op.code < GAIN || op.code > RESTYLE) continue;
+            const Placement& here = placement(at, clip);
+            if (!here.active) continue;
+            if (op.code == GAIN) {
                 const Real db = gains[((Long)op.draw * clips + clip) * bands + row % bands];
-                value = op.nepers_per_db != 0 ? value * exp(db * (Real)op.nepers_per_db)
-                                              : value + db * (Real)scale[2 * clip];
-            } else if (op.code == RESTYLE && placement(at, clip).active) {
-                value = restyled(op, clip, (int)placement(at, clip).first, row, value);
+                value = amplified(op, clip, db, value);
+            } else if (op.code == RESTYLE) {
+                value = restyled(op, clip, (int)here.partner, row, value);
+            } else {
+                Long time = last_time;
+                trace(at + 1, to, clip, row, time);
+                value = op.code == RAMP ? amplified(op, clip, ramp(op, here, clip, time), value)
+                                        : with_noise(op, here, clip, row, time, value);
             }
         }
         return value;
     }
 
+    __device__ Real amplified(const Op& op, int clip, Real db, Real value) const {
+        return op.nepers_per_db != 0 ? value * exp(db * (Real)op.nepers_per_db)
+                                     : value + db * (Real)scale[2 * clip];
+    }
+
+    __device__ Real ramp(const Op& op, const Placement& here, int clip, Long time) const {
+        const Real since_start = ((Real)time + Real(0.5)) / (Real)here.valid - number(op, clip, 2);
+        const Real progress = since_start / fmax(number(op, clip, 3), Real(1e-9));
+        return mixed(number(op, clip, 1), number(op, clip), fmin(fmax(progress, Real(0)), Real(1)));
+    }
+
+    __device__ Real with_noise(const Op& op, const Placement& here, int clip, int row, Long time,
+                               Real value) const {
+        const Long start = noise_starts[((Long)op.slot * clips + clip) * rows + row];
+        const double mean_power = levels[(Long)op.level * clips + clip] / (here.valid * rows);
+        const double noise = noise_powers[here.first + (start + time) % here.second] * mean_power *
+                             exp(number(op, clip) * (Real)-NEPERS_PER_DB);
+        if (op.mode == LOG_ENERGY)
+            return from_nepers(log_of_sum(to_nepers(value, clip), (Real)log(noise)), clip);
+        return op.mode == AMPLITUDE_ENERGY ? sqrt(value * value + (Real)noise) : value + (Real)noise;
+    }
+
     __device__ Real restyled(const Op& op, int clip, int partner, int row, Real value) const {
         const double *own = statistic(op.slot, clip, row), *other = statistic(op.slot, partner, row);
         if (own[1] == 0 || other[1] == 0) return value;  // one of the bands is all silence
-        const Real mean = (Real)own[0], own_std = (Real)own[1], weight = weight_of(op, clip);
+        const Real mean = (Real)own[0], own_std = (Real)own[1], weight = number(op, clip);
         const Real ratio = mixed(own_std, (Real)other[1], weight) / own_std;
         const Real new_mean = mixed(mean, (Real)other[0], weight);
         if (op.mode == MOMENTS_IN_DB) {
@@ -141,61 +190,89 @@ struct Signal {
     }
 
     __device__ Real before_branch(int clip, int row, Long time) const {
-        const int at = trace(first_op, branch, clip, time);
+        Long from = time;
+        const int at = trace(first_op, branch, clip, row, from);
         const Real value = at > first_op ? fill(ops[at - 1], clip)
-                                         : source[((Long)clip * rows + row) * frames + time];
-        return changed(at, branch, clip, row, value);
+                                         : source[((Long)clip * rows + row) * frames + from];
+        return changed(at, branch, clip, row, time, value);
+    }
+
+    __device__ Real spliced(int clip, int row, Long time) const {
+        const Placement& here = placement(branch, clip);
+        const int which = time >= here.first && time < here.second ? (int)here.partner : clip;
+        const Real value = before_branch(which, row, time);
+        const double *own = scale + 2 * clip, *other = scale + 2 * which;
+        if (own[0] == other[0] && own[1] == other[1]) return value;
+        return (value - (Real)other[1]) * (Real)(own[0] / other[0]) + (Real)own[1];
     }
 
     __device__ Real blended(const Op& op, int clip, int row, Long time) const {
-        const int partner = (int)placement(branch, clip).first;
-        const Real weight = weight_of(op, clip);
+        const int partner = (int)placement(branch, clip).partner;
+        const Real weight = number(op, clip);
         Real sides[2];
         for (int side = 0; side < 2; ++side) {
             const int which = side ? partner : clip;
             const bool ended = time >= placement(branch, which).valid;
             sides[side] = ended ? fill(op, which) : before_branch(which, row, time);
             if (op.mode == LOG_ENERGY)
-                sides[side] = (sides[side] - (Real)scale[2 * which + 1]) *
-                                  (Real)(NEPERS_PER_DB / scale[2 * which]) +
-                              log(side ? 1 - weight : weight);
+                sides[side] = to_nepers(sides[side], which) + log(side ? 1 - weight : weight);
         }
         const Real own = sides[0], other = sides[1];
         if (op.mode == AMPLITUDE_ENERGY) return sqrt(mixed(own * own, other * other, weight));
         if (op.mode == LOG_VALUES)
             return mixed_with_silence(own, other, weight, scale[2 * clip], scale[2 * partner]);
         if (op.mode != LOG_ENERGY) return mixed(own, other, weight);
-        const Real gap = own == other ? 0 : fabs(own - other);  // not NaN, if both are silent
-        const Real log_power = fmax(own, other) + log1p(exp(-gap));
-        return log_power * (Real)(scale[2 * clip] / NEPERS_PER_DB) + (Real)scale[2 * clip + 1];
+        return from_nepers(log_of_sum(own, other), clip);
     }
 
-    // A map of frequency, or a window in time that interpolates.
+    // Where a WARP or a PINNED_WARP reads.
+    __device__ double warped(const Op& op, int clip, Long position, Long valid) const {
+        const double source = number(op, clip), margin = op.code == WARP ? 0.5 : 0;
+        const double target = fmin(fmax((double)number(op, clip, 1), 1e-6), 1 - 1e-6);
+        const double time = position + margin, length = valid - 1 + 2 * margin;
+        const double from = time < target * length
+                                ? time * (source / target)
+                                : length - (length - time) * ((1 - source) / (1 - target));
+        return fmin(fmax(from - margin, 0.0), valid - 1.0);
+    }
+
+    // A map of frequency, or a map of time that interpolates.
     __device__ Real resampled(const Op& op, int clip, int row, Long time) const {
         const Placement& here = placement(branch, clip);
         const int band = row % bands;
         const Long position = op.across_bands ? band : time, valid = op.across_bands ? bands : here.valid;
-        if (op.code != WINDOW) {
+        if (op.code < WINDOW) {
             const Long from = source_of(op, here, position, valid);
             return from == SILENT ? fill(op, clip) : before_branch(clip, row - band + (int)from, time);
         }
-        const Long gaps = larger(valid - 1, 1), scaled = position * (here.second - 1);
-        const Long below = scaled / gaps;
-        const Real fraction = (Real)(scaled - below * gaps) / (Real)gaps;
-        Real sum = 0, below_value = 0, above_value = 0;
+        Long below;
+        Real fraction;
+        if (op.code == WINDOW) {
+            const Long gaps = larger(valid - 1, 1), scaled = position * (here.second - 1);
+            below = scaled / gaps;
+            fraction = (Real)(scaled - below * gaps) / (Real)gaps;
+        } else {
+            const double from = warped(op, clip, position, valid);
+            below = (Long)from;
+            fraction = (Real)(from - below);
+        }
+        Real sum = 0, below_value = 0, above_value = 0, below_weight = 0, above_weight = 0;
         bool met_silence = false;
-        for (int step = -1; step <= 2; ++step) {
+        const int reach = op.code == WINDOW;
+        for (int step = -reach; step <= 1 + reach; ++step) {
             const Long from = here.first + smaller(larger(below + step, 0), here.second - 1);
             const Real value = from < 0 || from >= valid ? fill(op, clip)
                                : op.across_bands ? before_branch(clip, row - band + (int)from, time)
                                                  : before_branch(clip, row, from);
-            sum += value * cubic(fabs(fraction - step), step == 0 || step == 1);
+            const Real distance = fabs(fraction - step);
+            const Real weight = reach ? cubic(distance, step == 0 || step == 1) : step ? fraction : 1 - fraction;
+            sum += value * weight;
             met_silence |= is_silent(value);
-            if (step == 0) below_value = value;
-            if (step == 1) above_value = value;
+            if (step == 0) below_value = value, below_weight = weight;
+            if (step == 1) above_value = value, above_weight = weight;
         }
         if (op.mode == LOG_VALUES && met_silence) {
-            const Real near = cubic(fraction, true), weight = near / (near + cubic(1 - fraction, true));
+            const Real weight = below_weight / (below_weight + above_weight);
             return mixed_with_silence(below_value, above_value, weight, scale[2 * clip], scale[2 * clip]);
         }
         return op.mode == NON_NEGATIVE && sum < 0 ? 0 : sum;
@@ -204,13 +281,15 @@ struct Signal {
     // The value after all ops of the range, at a valid `time`.
     __device__ Real value(int clip, int row, Long time) const {
         if (branch == end) return before_branch(clip, row, time);
-        const int at = trace(branch + 1, end, clip, time);
+        const Long last_time = time;
+        const int at = trace(branch + 1, end, clip, row, time);
         const Op& op = ops[at - 1];
         const Real result = at > branch + 1                    ? fill(op, clip)
                             : !placement(branch, clip).active ? before_branch(clip, row, time)
                             : op.code == BLEND                ? blended(op, clip, row, time)
+                            : op.code == SPLICE               ? spliced(clip, row, time)
                                                               : resampled(op, clip, row, time);
-        return changed(at, end, clip, row, result);
+        return changed(at, end, clip, row, last_time, result);
     }
 };
 
@@ -247,6 +326,10 @@ extern "C" __global__ void measure(SIGNAL_PARAMETERS, int lanes, double* __restr
             first = fmin(first, (double)(scale[2 * clip] < 0 ? -value : value));
         } else if (takes_least(op.mode)) {
             first = value > 0 ? fmin(first, (double)value) : first;
+        } else if (op.mode == LOG_ENERGY) {
+            first += exp((double)signal.to_nepers(value, clip));
+        } else if (op.mode == AMPLITUDE_ENERGY) {
+            first += (double)value * value;
         } else if (!is_silent(value)) {
             audible += 1;
             first += value;
@@ -291,11 +374,12 @@ extern "C" __global__ void reduce_rows(const Op* ops, int index, int clips, int 
     const double* own = statistics + 2 * ((Long)op.slot * clips + clip) * rows;
     double total = 0, audible = 0, lowest = UNBOUNDED;
     for (int row = 0; row < rows; ++row) {
-        total += op.mode == MEAN ? own[2 * row] : 0;
+        total += takes_least(op.mode) ? 0 : own[2 * row];
         audible += own[2 * row + 1];
         lowest = fmin(lowest, own[2 * row]);
     }
     levels[(Long)op.slot * clips + clip] = op.mode == MEAN       ? (audible > 0 ? total / audible : silence(scale[2 * clip]))
+                                           : op.mode == TOTAL    ? total
                                            : op.mode == QUIETEST ? (scale[2 * clip] < 0 ? -lowest : lowest)
                                            : lowest < UNBOUNDED  ? lowest
                                                                  : SILENT_CLIP_LEVEL;

@@ -20,10 +20,10 @@ from torch import Tensor
 from sed_aug.kernels.threads import run_in_threads, split_evenly
 from sed_aug.primitives.fused import cpu_pass
 from sed_aug.primitives.fused.cpu_ops import Tables
-from sed_aug.primitives.fused.program import OP, PLACEMENT, Mode, Opcode, Program
+from sed_aug.primitives.fused.program import INTERPOLATING, OP, PLACEMENT, Mode, Opcode, Program
 
 PHASE = np.dtype([("first", "i8"), ("end", "i8"), ("in_place", "i8")])  # a range of a pass's ops
-_MOVES_VALUES = (Opcode.ROLL, Opcode.WINDOW, Opcode.BLEND)
+_MOVES_VALUES = (Opcode.ROLL, *INTERPOLATING, Opcode.NOISE, Opcode.BLEND, Opcode.SPLICE)
 _VALUES_FOR_A_THREAD = 1 << 19  # Fewer values take less time than a thread needs to start.
 
 
@@ -43,8 +43,10 @@ def run_program(program: Program, signal: Tensor) -> Tensor:
     tables = Tables(
         program.ops,
         np.ascontiguousarray(program.placements).view(PLACEMENT).reshape(-1, clips),
-        np.asarray(program.weights),
+        np.asarray(program.numbers),
         np.asarray(program.gains),
+        np.asarray(program.noise_powers),
+        np.asarray(program.noise_starts),
         program.scale,
         statistics=np.empty((program.slots, clips, rows, 2)),
         levels=np.empty((program.slots, clips)),
@@ -85,9 +87,9 @@ def _group_ops(ops: np.ndarray) -> Iterator[tuple[list[int], bool]]:
     across_clips: bool | None = None
     for index, (code, across_bands) in enumerate(ops[["code", "across_bands"]].tolist()):
         needs = None
-        if code in (Opcode.BLEND, Opcode.RESTYLE):
+        if code in (Opcode.BLEND, Opcode.SPLICE, Opcode.RESTYLE):
             needs = True
-        elif code in (Opcode.WINDOW, Opcode.REDUCE) or (code == Opcode.ROLL and across_bands):
+        elif code in (*INTERPOLATING, Opcode.REDUCE) or (code == Opcode.ROLL and across_bands):
             needs = False  # also for a window in time, whose taps serve all rows of a clip
         # Reading the signal again in its own order is faster than reading it across clips.
         only_read = code == Opcode.RESTYLE and not _writes(ops[indices])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sed_aug.kernels.jit import inner
-from sed_aug.kernels.simd import TAPS, as_value, offset_pointer, pointer
+from sed_aug.kernels.simd import SMALLEST_NORMAL, TAPS, as_value, offset_pointer, pointer
 from sed_aug.primitives.axis_maps import CUBIC
 from sed_aug.primitives.fused import cpu_rows as rows
 from sed_aug.primitives.fused.program import NO_SLOT, Mode, Opcode
@@ -19,8 +19,10 @@ class Tables(NamedTuple):
 
     ops: np.ndarray
     placements: np.ndarray  # (ops + 1, B)
-    weights: np.ndarray
+    numbers: np.ndarray
     gains: np.ndarray
+    noise_powers: np.ndarray
+    noise_starts: np.ndarray
     scale: np.ndarray  # (B, 2)
     statistics: np.ndarray  # (slots, B, rows, 2)
     levels: np.ndarray  # (slots, B)
@@ -59,10 +61,16 @@ def roll_or_erase(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None
     if row.target != row.source:
         rows.copy(out, values, here.valid)
     silence = _fill(op, tables.levels, row.clip, out)
-    if not op.across_bands:
-        rows.fill(offset_pointer(out, here.first), silence, here.second - here.first)
-    elif here.first <= row.number % tables.bands < here.second:
-        rows.fill(out, silence, here.valid)
+    first, end, low, high = here.first, here.second, 0, tables.bands
+    if op.across_bands:
+        first, end, low, high = 0, here.valid, first, end
+    elif op.mode == Mode.RECTANGLE:
+        low, high = (
+            int(tables.numbers[op.draw, row.clip]),
+            int(tables.numbers[op.draw + 1, row.clip]),
+        )
+    if low <= row.number % tables.bands < high:
+        rows.fill(offset_pointer(out, first), silence, end - first)
 
 
 @inner
@@ -73,7 +81,7 @@ def time_window(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
     if row.number == 0:
         for time in range(valid):
             weights = offset_pointer(group.weights, TAPS * time)
-            group.firsts[time] = _cubic_taps(time, width, valid, weights)
+            group.firsts[time] = _taps(tables, op, row.clip, time, width, valid, weights)
         rows.fill(window, _fill(op, tables.levels, row.clip, out), width + TAPS - 1)
     # With its silence and repeated ends written out, every output has four adjacent taps.
     audible, end = max(start, 0), min(start + width, valid)
@@ -104,7 +112,7 @@ def band_map(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
         )
     else:
         w = group.weights
-        below = _cubic_taps(band, here.second, tables.bands, w)
+        below = _taps(tables, op, row.clip, band, here.second, tables.bands, w)
         taps = (
             _band(bands, here, below - 1, silent),
             _band(bands, here, below, silent),
@@ -132,10 +140,60 @@ def gain(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
 
 
 @inner
+def ramp(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    drawn, gains = tables.numbers[op.draw : op.draw + 4, row.clip], group.spare
+    per_db, width = op.nepers_per_db or tables.scale[row.clip, 0], max(np.float64(drawn[3]), 1e-9)
+    ends = as_value(drawn[0] * per_db, gains), as_value(drawn[1] * per_db, gains)
+    start = as_value(np.float64(drawn[2]) * here.valid - 0.5, gains)
+    rows.ramp(gains, ends, start, as_value(1 / (width * here.valid), gains), here.valid)
+    rows.apply_gains(gains, pointer(row.source, gains), op.nepers_per_db != 0, here.valid)
+    rows.copy(pointer(row.target, gains), gains, here.valid)
+
+
+@inner
+def add_noise(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
+    noise, valid = group.spare, here.valid
+    out, values = pointer(row.target, noise), pointer(row.source, noise)
+    loop = offset_pointer(pointer(tables.noise_powers.ctypes.data, tables.noise_powers), here.first)
+    done, start = 0, tables.noise_starts[op.slot, row.clip, row.number]
+    while done < valid:
+        count = min(valid - done, here.second - start)
+        rows.copy(offset_pointer(noise, done), offset_pointer(loop, start), count)
+        done, start = done + count, 0
+    power = tables.levels[op.level, row.clip] / (valid * tables.statistics.shape[2])
+    power *= math.exp(tables.numbers[op.draw, row.clip] * -NEPERS_PER_DB)
+    if op.mode == Mode.LOG_ENERGY:
+        rows.logs(out, noise, as_value(SMALLEST_NORMAL, out), valid)
+        own, back = (
+            _to_weighted_log_power(tables.scale[row.clip], 1.0, out),
+            _from_log_power(tables.scale[row.clip], out),
+        )
+        to_logs = (*own, as_value(1, out), as_value(math.log(power), out))
+        rows.log_of_sum(noise, values, out, to_logs, back, valid)
+        rows.copy(out, noise, valid)
+    else:
+        rows.add_powers(out, values, noise, as_value(power, out), op.mode != Mode.PLAIN, valid)
+
+
+@inner
+def splice(tables: Any, group: Any, here: Any, row: Any) -> None:
+    """In a group of one row of every clip."""
+    out, other = pointer(row.target, group.spare), group.rows[here.partner].phase_source
+    rows.copy(out, pointer(row.source, out), here.valid)
+    span = offset_pointer(out, here.first), offset_pointer(pointer(other, out), here.first)
+    own, partner = tables.scale[row.clip], tables.scale[here.partner]
+    if own[0] == partner[0] and own[1] == partner[1]:
+        rows.copy(*span, here.second - here.first)
+    else:
+        terms = as_value(partner[1], out), as_value(own[0] / partner[0], out), as_value(own[1], out)
+        rows.affine(*span, *terms, here.second - here.first)
+
+
+@inner
 def blend(tables: Any, group: Any, op: Any, placements: Any, row: Any) -> None:
     """In a group of one row of every clip."""
-    spare, clip, partner = group.spare, row.clip, placements[row.clip].first
-    weight = tables.weights[op.draw, clip]
+    spare, clip, partner = group.spare, row.clip, placements[row.clip].partner
+    weight = tables.numbers[op.draw, clip]
     out, own = pointer(row.target, spare), pointer(row.source, spare)
     other = pointer(group.rows[partner].phase_source, spare)
     count = max(placements[clip].valid, placements[partner].valid)
@@ -154,9 +212,7 @@ def blend(tables: Any, group: Any, op: Any, placements: Any, row: Any) -> None:
             *_to_weighted_log_power(tables.scale[clip], weight, out),
             *_to_weighted_log_power(tables.scale[partner], 1 - weight, out),
         )
-        slope, offset = tables.scale[clip, 0], tables.scale[clip, 1]
-        back = as_value(slope / NEPERS_PER_DB, out), as_value(offset, out)
-        rows.log_of_sum(out, own, other, to_logs, back, count)
+        rows.log_of_sum(out, own, other, to_logs, _from_log_power(tables.scale[clip], out), count)
     elif op.mode == Mode.LOG_VALUES:
         gains = (
             as_value(_attenuation(weight, tables.scale[clip, 0]), out),
@@ -169,9 +225,9 @@ def blend(tables: Any, group: Any, op: Any, placements: Any, row: Any) -> None:
 
 @inner
 def restyle(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
-    spare, weight = group.spare, tables.weights[op.draw, row.clip]
+    spare, weight = group.spare, tables.numbers[op.draw, row.clip]
     own = tables.statistics[op.slot, row.clip, row.number]
-    other = tables.statistics[op.slot, here.first, row.number]
+    other = tables.statistics[op.slot, here.partner, row.number]
     fraction, mean, ratio = 1.0 - weight, own[0], 1.0
     if own[1] != 0 and other[1] != 0:  # neither band is all silence
         mean, ratio = (
@@ -195,6 +251,17 @@ def measure(tables: Any, group: Any, op: Any, here: Any, row: Any) -> None:
         result[0] = rows.lowest(values, as_value(np.sign(tables.scale[row.clip, 0]), values), valid)
     elif op.mode == Mode.LEAST_POSITIVE:
         result[0] = rows.least_positive(values, valid)
+    elif op.mode == Mode.TOTAL:
+        result[0] = rows.total(values, valid)
+    elif op.mode == Mode.AMPLITUDE_ENERGY:
+        mean, squares = rows.moments(values, valid)
+        result[0] = squares + np.float64(mean) ** 2 * valid
+    elif op.mode == Mode.LOG_ENERGY:  # The loudest value is taken out, so that nothing overflows.
+        slope, offset = tables.scale[row.clip, 0], tables.scale[row.clip, 1]
+        sign, factor = as_value(-np.sign(slope), values), NEPERS_PER_DB / slope
+        loudest = rows.lowest(values, sign, valid) * sign
+        total = rows.total_of_exps(values, loudest, as_value(factor, values), valid)
+        result[0] = total * math.exp((loudest - offset) * factor) if math.isfinite(loudest) else 0
     elif op.mode == Mode.MEAN:
         result[0], result[1] = rows.total(values, valid), valid
         if not math.isfinite(result[0]):
@@ -220,6 +287,8 @@ def reduce_rows(tables: Any, op: Any, clip: int) -> None:
         lowest = min(lowest, of_rows[number, 0])
     if op.mode == Mode.MEAN:
         level = total / count if count else _attenuation(0.0, tables.scale[clip, 0])
+    elif op.mode == Mode.TOTAL:
+        level = total
     elif op.mode == Mode.QUIETEST:
         level = lowest * np.sign(tables.scale[clip, 0])
     else:
@@ -233,8 +302,20 @@ def _fill(op: Any, levels: Any, clip: int, like: Any) -> Any:
 
 
 @inner
-def _cubic_taps(position: int, width: int, valid: int, weights: Any) -> int:
+def _taps(
+    tables: Any, op: Any, clip: int, position: int, width: int, valid: int, weights: Any
+) -> int:
     """Set four `weights`, and return the position in the window that the second one reads."""
+    if op.code != Opcode.WINDOW:
+        source = np.float64(tables.numbers[op.draw, clip])
+        target = min(max(np.float64(tables.numbers[op.draw + 1, clip]), 1e-6), 1 - 1e-6)
+        margin = 0.5 if op.code == Opcode.WARP else 0.0
+        time, length = position + margin, valid - 1 + 2 * margin
+        after = length - (length - time) * ((1 - source) / (1 - target))
+        time = (time * (source / target) if time < target * length else after) - margin
+        time = min(time, valid - 1.0) if time > 0 else 0.0
+        weights[0], weights[1], weights[2], weights[3] = 0, 1 - time % 1, time % 1, 0
+        return int(time)
     gaps = max(valid - 1, 1)
     below, remainder = divmod(position * (width - 1), gaps)
     fraction = remainder / gaps
@@ -290,3 +371,8 @@ def _affine(row: Any, like: Any, centre: float, factor: float, offset: float, co
 def _to_weighted_log_power(scale: Any, weight: float, like: Any) -> Any:
     factor = NEPERS_PER_DB / scale[0]
     return as_value(factor, like), as_value(math.log(weight) - scale[1] * factor, like)
+
+
+@inner
+def _from_log_power(scale: Any, like: Any) -> Any:
+    return as_value(scale[0] / NEPERS_PER_DB, like), as_value(scale[1], like)

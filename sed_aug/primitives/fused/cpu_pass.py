@@ -163,10 +163,16 @@ def _run_op(tables: Any, group: Any, op: Any, placements: Any, row: Any) -> None
         cpu_ops.band_map(tables, group, op, here, row)
     elif op.code == Opcode.ROLL or op.code == Opcode.ERASE:
         cpu_ops.roll_or_erase(tables, group, op, here, row)
-    elif op.code == Opcode.WINDOW:
+    elif op.code <= Opcode.PINNED_WARP:
         cpu_ops.time_window(tables, group, op, here, row)
     elif op.code == Opcode.GAIN:
         cpu_ops.gain(tables, group, op, here, row)
+    elif op.code == Opcode.RAMP:
+        cpu_ops.ramp(tables, group, op, here, row)
+    elif op.code == Opcode.NOISE:
+        cpu_ops.add_noise(tables, group, op, here, row)
+    elif op.code == Opcode.SPLICE:
+        cpu_ops.splice(tables, group, here, row)
     elif op.code == Opcode.BLEND:
         cpu_ops.blend(tables, group, op, placements, row)
     elif op.code == Opcode.RESTYLE:

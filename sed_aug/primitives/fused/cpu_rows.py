@@ -61,6 +61,28 @@ def logs(out: Any, row: Any, floor: Any, count: int) -> None:
 
 
 @inner
+def ramp(out: Any, ends: Any, start: Any, speed: Any, count: int) -> None:
+    zero, one = as_value(0, out), as_value(1, out)
+    for at in range(count):
+        progress = min(max((as_value(np.int32(at), out) - start) * speed, zero), one)
+        out[at] = ends[0] + (ends[1] - ends[0]) * progress
+
+
+@inner
+def apply_gains(gains: Any, row: Any, is_linear: bool, count: int) -> None:
+    """The result replaces the gains, which are logarithms."""
+    for at in range(count):
+        gains[at] = row[at] * exp(gains[at]) if is_linear else row[at] + gains[at]
+
+
+@inner
+def add_powers(out: Any, row: Any, powers: Any, gain: Any, is_amplitude: bool, count: int) -> None:
+    for at in range(count):
+        added = powers[at] * gain
+        out[at] = np.sqrt(row[at] * row[at] + added) if is_amplitude else row[at] + added
+
+
+@inner
 def clip_negatives(row: Any, count: int) -> None:
     zero = as_value(0, row)
     for at in range(count):
@@ -143,6 +165,14 @@ def total(row: Any, count: int) -> Any:
     result = as_value(0, row)
     for at in range(count):
         result = add_in_any_order(result, row[at])
+    return result
+
+
+@inner
+def total_of_exps(row: Any, centre: Any, factor: Any, count: int) -> Any:
+    result = as_value(0, row)
+    for at in range(count):
+        result = add_in_any_order(result, exp((row[at] - centre) * factor))
     return result
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from sed_aug.arguments import ceil_div
 from sed_aug.kernels import cuda
 from sed_aug.primitives.arrays import Array, to_tensors
-from sed_aug.primitives.fused.program import Opcode, Program
+from sed_aug.primitives.fused.program import INTERPOLATING, Opcode, Program
 
 SOURCE = Path(__file__).with_name("chain.cu")
 _BLOCK, _WARP = 256, 32
@@ -28,7 +28,7 @@ def run_program(program: Program, signal: Tensor) -> Tensor:
                 launches.measure(index)
             elif code == Opcode.REDUCE:
                 launches.reduce(index)
-            elif code in (Opcode.BLEND, Opcode.WINDOW) or across_bands:
+            elif code in (*INTERPOLATING, Opcode.BLEND, Opcode.SPLICE) or across_bands:
                 launches.add_branch(index)
         launches.store(len(program.ops))
     return launches.values
@@ -42,22 +42,22 @@ class _Launches:
         self.first_op = 0  # of those that `values` has not been through
         self.branch: int | None = None
         clips, rows, frames = signal.shape
-        ops = program.ops.view(np.uint8)
+        drawn = program.numbers, program.gains, program.noise_powers, program.noise_starts
         tables: list[Array] = [
-            ops,
+            program.ops.view(np.uint8),
             program.placements,
-            program.weights,
-            program.gains,
+            *drawn,
             program.scale,
         ]
-        self.ops, placements, weights, gains, self.scale = to_tensors(tables, signal.device)
+        tables = [each.contiguous() for each in to_tensors(tables, signal.device)]
+        self.ops, self.scale = tables[0], tables[-1]
         for column, values in program.gpu_scale.items():
             self.scale[:, column] = values
         self.statistics = self._empty(program.slots, clips, rows, 2)
         self.levels = self._empty(program.slots, clips)
         self.size = np.int32(clips), np.int32(rows)
         self.tables = (
-            *(self.ops, placements.contiguous(), weights, gains, self.scale),
+            *tables,
             *(self.statistics, self.levels, *self.size, np.int64(frames), np.int32(program.bands)),
         )
 
