@@ -25,7 +25,7 @@ _LOADER_KEYS = (
 # These change the speed of a run or the files that it writes, but never a score.
 _KEYS_WITHOUT_EFFECT = (
     *("assume_unseen", "derived", "overwrite", "preview", "resume"),
-    *("data.cache_dir", "data.keep_in_memory", "data.num_workers"),
+    *("aug.*.memory_mb", "data.cache_dir", "data.keep_in_memory", "data.num_workers"),
     *("trainer.default_root_dir", "trainer.enable_*", "trainer.log_every_n_steps"),
     *("trainer.num_sanity_val_steps", "trainer.profiler"),
 )
