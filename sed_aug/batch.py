@@ -202,7 +202,7 @@ class Batch:
             return torch.full((self.clips,), frames, device=self.signal.device)
         lengths = to_device(self.lengths, self.signal.device, torch.long)
         if frames == self.frames:
-            return lengths
+            return lengths.clone() if lengths is self.lengths else lengths
         return arguments.ceil_div(lengths * frames, self.frames)
 
     def valid_mask(self, frames: int | None = None) -> Tensor:

@@ -132,14 +132,15 @@ class BatchRNG(NamedTuple):
         size = self._distinct_rows, *shape
         return self._to_rows(self.generator.integers(low, high, size, endpoint=True))
 
-    def partners(self, groups: Tensor | None) -> tuple[Tensor, Tensor]:
+    def partners(self, groups: Tensor | None, *, on_device: bool = False) -> tuple[Tensor, Tensor]:
         """Draw a mixing partner for each clip, from the other clips of its group.
 
         Each group is shuffled into a ring, so that every clip is a partner exactly once.
 
         Returns:
             The partners' row numbers (B,), and a mask (B,) of the chosen clips that have one.
-            They are on the device of `groups`.
+            They are on the CPU, which has to wait if `groups` is on a GPU. With `on_device`, they
+            are computed where `groups` is.
         """
         clips = len(self.chosen)
         order, rows = self.generator.permutation(clips), np.arange(clips)
@@ -148,7 +149,7 @@ class BatchRNG(NamedTuple):
         if groups is None and self.eligible is None:
             following = (rows + 1) % clips
         else:
-            ids = np.zeros_like(order) if groups is None else groups
+            ids = np.zeros_like(order) if groups is None else groups if on_device else groups.cpu()
             ids, order, rows, eligible, chosen = _in_one_place(ids, order, rows, eligible, chosen)
             ids = where(eligible, to_int(ids), to_int(ids).min() - 1)
             order = order[stable_argsort(ids[order])]
@@ -158,7 +159,7 @@ class BatchRNG(NamedTuple):
         return _as_tensor(partners), _as_tensor(chosen & (partners != rows))
 
     def possible_partners(self, groups: Tensor | None) -> Tensor:
-        """Return a mask (B, B) of the other clips that each clip may be mixed with."""
+        """Return a mask (B, B) of the other clips that each may mix with, on the groups' device."""
         allowed = ~np.eye(len(self.chosen), dtype=bool)
         if self.eligible is not None:
             allowed &= self.eligible & self.eligible[:, None]

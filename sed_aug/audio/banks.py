@@ -12,13 +12,21 @@ from torch import Tensor
 from torch.nn import functional
 
 from sed_aug import arguments
-from sed_aug.audio.files import AudioPath, audio_info, load_audio, load_part, stream_audio
+from sed_aug.audio.files import (
+    AudioInfo,
+    AudioPath,
+    audio_info,
+    load_audio,
+    load_part,
+    stream_audio,
+)
 from sed_aug.audio.folders import find_audio_files
 from sed_aug.primitives.waveform import PLACES
 from sed_aug.torch_compat import to_device
 
 _VALUES_IN_A_MEGABYTE = 250_000
 _SHORTEST_SILENCE = 0.02  # seconds; fewer zeros in a row can be part of a quiet sound
+_RESAMPLED_SILENCE = 1e-5  # Resampling leaves less than this in a silence.
 _READ_SAMPLES = 1 << 20
 _MAX_DELAY = 2.0  # seconds from a response's start to its direct path
 _DIRECT_PATH_REACH = 0.002  # seconds on either side; cutting there would colour the sound
@@ -41,7 +49,7 @@ class SoundBank(ABC):
         self._decoded: dict[tuple[Path, int, torch.device], Tensor] = {}
 
     @cached_property
-    def durations(self) -> dict[Path, float]:
+    def headers(self) -> dict[Path, AudioInfo]:
         """Reading every header refuses a damaged file now, and not when it is first chosen."""
         folder = self.path.expanduser()
         if not folder.is_dir():
@@ -50,11 +58,11 @@ class SoundBank(ABC):
             )
         if not (files := find_audio_files(folder)):
             raise ValueError(f"folder {folder} holds no audio file")
-        return {path: audio_info(path).duration for path in files}
+        return {path: audio_info(path) for path in files}
 
     @cached_property
     def files(self) -> list[Path]:
-        return list(self.durations)
+        return list(self.headers)
 
     def load(self, path: Path, rate: int, device: torch.device) -> Tensor:
         """Return the whole sound. The caller must not change it."""
@@ -69,8 +77,8 @@ class SoundBank(ABC):
         """Return whether a file is kept. This does not depend on the order of the draws."""
         if rate not in self._fitting:
             fitting, room = set(), self.memory_mb * _VALUES_IN_A_MEGABYTE
-            for each, seconds in self.durations.items():
-                if (size := self._kept_seconds(seconds) * rate) <= room:
+            for each, info in self.headers.items():
+                if (size := self._kept_seconds(info.duration) * rate) <= room:
                     fitting.add(each)
                     room -= size
             self._fitting[rate] = fitting
@@ -103,9 +111,15 @@ class NoiseBank(SoundBank):
 
         `place` is the position of the excerpt, from 0 at the sound's start to `PLACES` at its end.
         """
+        info = self.headers[path]
+        size = info.samples * rate // info.sample_rate
+        if size >= samples and not self.fits(path, rate):
+            # Finding a file's silences means decoding all of it, so first try without that.
+            excerpt = load_part(path, _find_start(place, size, samples), samples, rate)
+            if len(excerpt) == samples and not _may_hold_silence(excerpt, rate):
+                return excerpt
         parts = self._find_audible_parts(path, rate)
-        # This rounds as AddSound does, so that the excerpt does not depend on the clip's padding.
-        start = (place * parts.size // PLACES - place * samples // PLACES) % parts.size
+        start = _find_start(place, parts.size, samples)
         if parts.size >= samples and not self.fits(path, rate):
             return parts.read(start, samples)
         sound = self.load(path, rate, device)
@@ -121,6 +135,16 @@ class NoiseBank(SoundBank):
         if (path, rate) not in self._audible:
             self._audible[path, rate] = _AudibleParts.find(path, rate)
         return self._audible[path, rate]
+
+
+def _find_start(place: int, size: int, samples: int) -> int:
+    """This rounds as AddSound does, so that the excerpt does not depend on the clip's padding."""
+    return (place * size // PLACES - place * samples // PLACES) % size
+
+
+def _may_hold_silence(excerpt: Tensor, rate: int) -> bool:
+    block = min(max(int(_SHORTEST_SILENCE * rate / 2), 1), len(excerpt))
+    return bool(excerpt.abs().unfold(0, block, block).amax(1).min() < _RESAMPLED_SILENCE)
 
 
 class _AudibleParts(NamedTuple):

@@ -115,7 +115,7 @@ class MixAtSNR(Augmentation):
         self.snr_db = arguments.interval("snr_db", snr_db, -MAX_SNR_DB, MAX_SNR_DB)
 
     def draw(self, batch: Batch, rng: BatchRNG) -> Overlay:
-        (partners, chosen), most = rng.partners(batch.groups), self.count[1]
+        (partners, chosen), most = rng.partners(batch.groups, on_device=True), self.count[1]
         # The partners form rings, so following a ring gives different clips until it closes.
         ring = [partners]
         while len(ring) < most:

@@ -101,8 +101,8 @@ class Augmentation(nn.Module, ABC):
         Args:
             batch: The batch to augment. It is not changed.
             params: A draw from `sample`, for the same number of clips.
-            backend: "auto", "torch", "numba" or "cupy". "auto" uses numba for CPU tensors that need
-                no gradient, and torch for all others.
+            backend: "auto", "torch", "numba" or "cupy". For a signal that needs no gradient, "auto"
+                uses numba on the CPU, and CuPy on a GPU if it is installed. All else runs in torch.
         """
         batch = _require_batch(batch).rechecked()  # The kernels trust its lengths and shapes.
         return execute(batch, check_steps(batch, params), backend)

@@ -74,7 +74,7 @@ class Mixup(Augmentation):
         return self.labels == "soft"
 
     def draw(self, batch: Batch, rng: BatchRNG) -> Blend:
-        partners, chosen = rng.partners(batch.groups)
+        partners, chosen = rng.partners(batch.groups, on_device=True)
         hard = self.labels == "hard"
         weights = _to_own_weights(rng.beta(self.alpha, self.beta), chosen, audible=hard)
         return Blend(chosen, partners, weights, hard, self.blend == "energies", self.fill)
@@ -158,7 +158,7 @@ class CutMix(Augmentation):
         return self.labels == "soft"
 
     def draw(self, batch: Batch, rng: BatchRNG) -> Splice:
-        partners, chosen = rng.partners(batch.groups)
+        partners, chosen = rng.partners(batch.groups, on_device=True)
         span = Erase(rng.uniform(*self.ratio), rng.uniform(), batch.label_frames)
         return Splice(chosen, partners, span, self.labels == "hard")
 
@@ -203,7 +203,7 @@ class MixStyle(Augmentation):
         self.eps = arguments.number("eps", eps, low=_MIN_EPS)
 
     def draw(self, batch: Batch, rng: BatchRNG) -> BandRestyle:
-        partners, chosen = rng.partners(batch.groups)
+        partners, chosen = rng.partners(batch.groups, on_device=True)
         weights = _to_own_weights(rng.beta(self.alpha, self.alpha), chosen)
         return BandRestyle(chosen, partners, weights, self.eps)
 

@@ -153,7 +153,7 @@ class CRNN(nn.Module):
                 f"shape (B, {self.audio_channels}, F, T), got {tuple(features.shape)}"
             )
         frames = math.ceil(features.shape[-1] / self.time_pool)
-        lengths = lengths.clamp(min=1).cpu()
+        lengths = lengths.clamp(1, features.shape[-1]).cpu()
         # (B, C, T, F) with channels last keeps each frame together in memory.
         x = x[..., : int(lengths.max())].transpose(2, 3)
         x = _apply_to_valid_frames(self.input_norm, x, lengths)

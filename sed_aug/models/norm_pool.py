@@ -20,10 +20,13 @@ from sed_aug.torch_compat import is_compiling
 
 def can_fuse(images: Tensor, norm: nn.Module) -> bool:
     """Return whether `normalise_and_pool` can stand in for `norm` on these images."""
-    if is_compiling() or torch.jit.is_tracing():
+    # A SyncBatchNorm needs the other ranks.
+    if is_compiling() or torch.jit.is_tracing() or type(norm) is not nn.BatchNorm2d:
         return False
-    is_plain = type(norm) is nn.BatchNorm2d  # a SyncBatchNorm needs the other ranks
-    return is_plain and norm.training and images.is_cpu and images.dtype == torch.float32
+    has_hooks = norm._forward_hooks or norm._forward_pre_hooks
+    is_plain = norm.affine and norm.track_running_stats and norm.momentum is not None
+    is_training_on_cpu = norm.training and images.is_cpu and images.dtype == torch.float32
+    return is_training_on_cpu and is_plain and not has_hooks
 
 
 def normalise_and_pool(

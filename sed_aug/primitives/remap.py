@@ -87,7 +87,7 @@ class Remap(BuiltInPrimitive):
             if len(taps) > 1:
                 below, above = (tap.weights for tap in _middle_two(taps))
                 beside_silence = to_dtype(tabulate_blend(below / (below + above)), dtype)
-            taps = [_prepare_tap(tap, located.size, dtype) for tap in taps]
+            taps = [_prepare_tap(tap, located, dtype) for tap in taps]
             if self._only_moves_frames:  # The other frames read themselves, which saves a pass.
                 positions = located.axis.positions(located.size)
                 taps = [Tap(where(placement.changed_mask(), taps[0].sources, positions))]
@@ -146,8 +146,10 @@ def _split_spans(spans: LocatedMap | None) -> list[LocatedMap]:
     return [spans._replace(first=spans.first[:, at], second=spans.second[:, at]) for at in columns]
 
 
-def _prepare_tap(tap: Tap, size: int, dtype: str) -> Tap:
-    sources = where(tap.sources == SILENT, size, tap.sources.clip(0, size - 1))
+def _prepare_tap(tap: Tap, located: LocatedMap, dtype: str) -> Tap:
+    sources = tap.sources.clip(0, located.size - 1)  # In the padding, they can be anything.
+    if located.map.adds_silence:
+        sources = where(tap.sources == SILENT, located.size, sources)
     return Tap(sources, None if tap.weights is None else to_dtype(tap.weights, dtype))
 
 

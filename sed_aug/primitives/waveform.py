@@ -165,7 +165,8 @@ class Convolve(BuiltInPrimitive):
 
     def transform_signal(self, batch: Batch, placement: Placement) -> Tensor:
         def apply_filter(samples: Tensor, rows: slice, lengths: Tensor) -> Tensor:
-            wet = _convolve(samples, self.responses[rows].to(samples.dtype), self.lead)
+            responses = to_device(self.responses[rows], samples.device, samples.dtype)
+            wet = _convolve(samples, responses, self.lead)
             if not self.keeps_level:
                 return wet
             return wet * _level_ratio(samples, zero_padding(wet, lengths))

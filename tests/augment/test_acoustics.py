@@ -212,8 +212,9 @@ def test_files_are_kept_in_memory_up_to_the_limit(tmp_path, kind):
 
 @pytest.mark.parametrize("kind", FROM_FOLDERS)
 def test_memory_does_not_grow_with_a_files_length(tmp_path, kind):
-    aug = kind(write(tmp_path, rng().normal(size=4_000_000)), memory_mb=1)
-    aug(batch := waves(np.ones(1000)))
+    aug = kind(write(tmp_path / "long", rng().normal(size=4_000_000)), memory_mb=1)
+    batch = waves(np.ones(1000))
+    kind(write(tmp_path / "first", np.ones(9)))(batch)  # which imports what it needs
     tracemalloc.start()
     aug(batch)
     peak = tracemalloc.get_traced_memory()[1]

@@ -1,4 +1,5 @@
 import copy
+import functools
 import math
 from unittest import mock
 
@@ -143,3 +144,21 @@ def test_a_nan_in_a_valid_frame_reaches_the_outputs_in_training():
     network, features = CRNN(20, 3, input_norm=False), padded_features(0.0)
     features[1, 3, 3] = math.nan
     assert network(features, LENGTHS)[1].isnan().all()
+
+
+def test_lengths_past_the_end_count_as_the_whole_clip(network):
+    features = torch.randn(2, 20, 16)
+    outputs = [network(features, torch.tensor([length, 16])) for length in (16, 160000)]
+    torch.testing.assert_close(*outputs)
+
+
+def test_weight_averaging_can_recompute_the_statistics_and_hooks_see_them():
+    network, features, seen = CRNN(20, 3, input_norm=False), torch.randn(2, 20, 16), []
+    block, lengths = network.blocks[0], torch.tensor([16, 16])
+    network.forward = functools.partial(network.forward, lengths=lengths)
+    torch.optim.swa_utils.update_bn([features], network)
+    expected = block.conv(features[:, None].mT).mean((0, 2, 3))
+    torch.testing.assert_close(block.per_frame[0].running_mean, expected)
+    block.per_frame[0].register_forward_hook(lambda *call: seen.append(call))
+    network(features)
+    assert len(seen) == 1

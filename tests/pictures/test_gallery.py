@@ -41,7 +41,7 @@ def test_each_config_of_one_augmentation_is_named_and_pictured_under_its_class()
         (file.stem, kind)
         for file in (ROOT / "configs/aug").glob("*.yaml")
         for kind in re.findall(r"^  _target_: sed_aug\.(\w+)$", file.read_text(), re.MULTILINE)
-        if kind != "Compose" and file.stem != "recommended"
+        if kind != "Compose"
     ]
     assert ("mixup", "Mixup") in configs
     for name, kind in configs:

@@ -272,6 +272,11 @@ def test_the_torch_path_reads_nothing_back_and_uploads_once(scale):
     assert Compose([sed_aug.EventPaste(), sed_aug.MixAtSNR()])(batch, rng()).features.is_meta
 
 
+def test_an_empty_clip_can_be_cropped_without_a_canvas():
+    batch = Batch(torch.randn(2, 8, 16), "db", lengths=[16, 0])
+    assert_like_torch(sed_aug.RandomResizeCrop((1, 1)), batch, 0, 1e-5)
+
+
 def test_groups_on_a_device_are_never_read():
     batch = random_batch(0, clips=6).replace(scale="db", groups=[2, 1, 3]).to("meta")
     names = "Mixup", "CutMix", "MixStyle", "FrameShift"

@@ -5,7 +5,7 @@ import csv
 import pytest
 import torch
 
-from sed_aug import Bokeh, Compose, FrameShift, Mixup, TimeMask, ops
+from sed_aug import BatchRNG, Bokeh, Compose, FrameShift, Mixup, TimeMask, ops
 from sed_aug.callbacks import AugmentCallback, MixupCallback
 from sed_aug.inference import Predictor
 from sed_aug.primitives import execute
@@ -77,6 +77,12 @@ def test_every_augmentation_gives_the_result_of_the_cpu(name):
         if seed % 2:
             moved = moved.replace(lengths=batch.lengths)  # which may stay on the CPU
         assert_same(aug(moved, rng(seed)).to("cpu"), aug(batch, rng(seed)), atol=1e-2, rtol=1e-3)
+
+
+def test_a_users_draw_gets_its_partners_on_the_cpu():
+    groups = torch.tensor([7, 2, 7, 7])
+    drawn = [BatchRNG.for_all(4, rng()).partners(each) for each in (groups.to(DEVICE), groups)]
+    torch.testing.assert_close(*drawn)
 
 
 def test_a_callback_checks_the_labels_before_they_move_to_the_device():
