@@ -13,6 +13,7 @@ import sed_aug
 from sed_aug import Batch, Compose
 from sed_aug.batch import Kind
 from sed_aug.primitives.base import flatten
+from sed_aug.primitives.signal import widen_float
 from tests.augment.batches import (
     EXPORTED,
     FROM_DB,
@@ -374,6 +375,7 @@ def test_wrong_calls_are_named(make):
 def test_a_chain_equals_its_steps_in_turn():
     for seed in SEEDS:
         batch = expected = random_batch(seed)
+        batch.features = widen_float(batch.features)  # A chain rounds to half precision only once.
         steps = [ON_FEATURES[name](p=0.8) for name in rng(seed).choice(list(ON_FEATURES), 4)]
         params = Compose(steps).sample(batch, rng(seed))
         for step, step_params in zip(steps, params, strict=True):
