@@ -30,7 +30,7 @@ def can_fuse(images: Tensor, norm: nn.Module) -> bool:
 
 
 def normalise_and_pool(
-    images: Tensor, lengths: Tensor, norm: nn.BatchNorm2d, pool: tuple[int, int]
+    images: Tensor, lengths: Tensor, norm: nn.Module, pool: tuple[int, int]
 ) -> Tensor:
     """Normalise the valid frames of (B, C, T, F), update `norm`, and pool with `ceil_mode`."""
     pixels = images.permute(0, 2, 3, 1).contiguous()

@@ -107,7 +107,7 @@ class Tap(NamedTuple):
     """One term of an interpolation: source positions (B, size), and weights or None for 1."""
 
     sources: Array
-    weights: Array | None = None
+    weights: Array = None
 
 
 class AxisMap(ABC):

@@ -83,6 +83,7 @@ PLACEMENT = np.dtype(
         ("second", "i8"),  # a span's end, or a window's width
     ]
 )
+_PLACEMENT_FIELDS = len(PLACEMENT.descr)
 _MAP_CODES = {
     Roll: Opcode.ROLL,
     Erase: Opcode.ERASE,
@@ -125,10 +126,10 @@ def build_program(placements: Sequence[Placement], batch: Batch) -> Program:
     for placement in placements:
         builder.add(placement)
     lengths = placements[-1].after.valid[:, 0]
-    table = stack([*builder.placements, *[lengths] * len(PLACEMENT)], "int64")
+    table = stack([*builder.placements, *[lengths] * _PLACEMENT_FIELDS], "int64")
     return Program(
         np.array(builder.ops, OP),
-        table.reshape(-1, len(PLACEMENT), batch.clips).swapaxes(1, 2),
+        table.reshape(-1, _PLACEMENT_FIELDS, batch.clips).swapaxes(1, 2),
         _stack(builder.numbers, "float32", axes=2),
         _stack(builder.gains, "float32", axes=3),
         _join(builder.noise_powers),

@@ -65,6 +65,7 @@ def _make_steps(rng: np.random.Generator) -> list[BuiltInPrimitive]:
 
     chosen = torch.from_numpy(np.arange(_CLIPS) < _CLIPS - 1)
     partners = torch.from_numpy(np.roll(np.arange(_CLIPS), 1))
+    moments = draw(0.4, 0.6), draw(0.4, 0.6)
     return [
         Remap(chosen, Stretch(draw(0.8, 1.2)), Window(draw(0.6, 1), draw(0, 1), 1.5)),
         NoiseFloor(chosen, draw(0, 9), draw(0.5, 2, 50).flatten(), draw(0, 200, _BANDS).long()),
@@ -72,7 +73,7 @@ def _make_steps(rng: np.random.Generator) -> list[BuiltInPrimitive]:
         Remap(chosen, Roll(draw(0, 1), _FRAMES)),
         Blend(chosen, partners, draw(0.3, 0.7), energy=True),
         BandRestyle(chosen, partners, draw(0.5, 1), 1.0),
-        Remap(chosen, *(kind(draw(0.4, 0.6), draw(0.4, 0.6)) for kind in (Warp, PinnedWarp))),
+        Remap(chosen, Warp(*moments), PinnedWarp(*moments)),
         Splice(chosen, partners, span(_FRAMES)),
         EraseRectangles(chosen, span(_FRAMES), span(_BANDS), "mean"),
         Remap(chosen, span(_FRAMES), span(_BANDS)),
