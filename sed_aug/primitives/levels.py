@@ -14,7 +14,6 @@ from sed_aug.primitives.geometry import Placement
 from sed_aug.primitives.signal import (
     along_time,
     fill_padding,
-    narrow_float,
     per_clip,
     read_signal,
     read_with_padding,
@@ -70,7 +69,7 @@ class BandGain(BuiltInPrimitive):
         # A finite gain times 0 leaves the other frames as they are, which saves a pass.
         changed = along_time(placement.changed_mask(), signal).to(signal.dtype)
         signal = signal.addcmul(db * scale.affine(signal)[0], changed)
-        return narrow_float(signal.reshape(batch.signal.shape), batch.signal.dtype)
+        return signal.reshape(batch.signal.shape)
 
 
 @dataclass(frozen=True, eq=False)

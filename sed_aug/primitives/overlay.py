@@ -298,7 +298,7 @@ class _Sum:
         self.log_peaks = levels.new_zeros(batch.clips, 1, 1, 1)
 
         if self.scale.is_log:
-            levels = fill_padding(batch, self.scale.to_db(levels) * NEPERS_PER_DB, -math.inf)
+            levels = fill_padding(batch, self.scale.to_nepers(levels), -math.inf)
         if self.is_level is not None:
             levels = levels.where(self.is_level, -math.inf if self.scale.is_log else 0.0)
         if self.scale.is_log:

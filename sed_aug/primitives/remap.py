@@ -12,7 +12,7 @@ from sed_aug.primitives.arrays import library, to_dtype, where
 from sed_aug.primitives.axis_maps import SILENT, Axis, AxisMap, Erase, LocatedMap, Roll, Tap
 from sed_aug.primitives.base import BuiltInPrimitive
 from sed_aug.primitives.geometry import BandMap, Move, Placement, Reading, StreamSizes
-from sed_aug.primitives.signal import narrow_float, read_with_padding, write_signal
+from sed_aug.primitives.signal import read_with_padding, write_signal
 from sed_aug.primitives.silence import (
     Fill,
     blend_with_silence,
@@ -101,7 +101,7 @@ class Remap(BuiltInPrimitive):
         for reading in placement.readings:
             signal = _read(batch, signal, reading, fill)
         if self._only_moves_frames:
-            return narrow_float(signal.reshape(batch.signal.shape), batch.signal.dtype)
+            return signal.reshape(batch.signal.shape)
         interpolated = any(len(reading.taps) > 1 for reading in placement.readings)
         if interpolated and batch.scale is not None and not Scale.of(batch.scale).is_log:
             signal = signal.clamp(min=0)
