@@ -1,4 +1,4 @@
-"""Metrics for sound event detection: PSDS over all thresholds, event F1 and segment F1."""
+"""Metrics for detection (PSDS, event F1 and segment F1) and for tagging (mAP, AUROC, accuracy)."""
 
 from sed_aug.events import merge_overlaps
 from sed_aug.metrics.clip_scores import ClipScores, detect_events, median_filter
@@ -17,15 +17,18 @@ from sed_aug.metrics.summary import (
     report_detections,
     report_scores,
 )
+from sed_aug.metrics.tagging import TagReport, evaluate_tags, report_tags
 
 __all__ = [
     "ClipScores",
     "Counts",
     "Report",
     "Roc",
+    "TagReport",
     "detect_events",
     "evaluate",
     "evaluate_constant",
+    "evaluate_tags",
     "event_f1",
     "event_f1_by_class",
     "median_filter",
@@ -36,6 +39,7 @@ __all__ = [
     "psds2",
     "report_detections",
     "report_scores",
+    "report_tags",
     "segment_f1",
     "segment_f1_by_class",
 ]

@@ -97,11 +97,7 @@ class PackedClips(ABC):
     def __init__(
         self, name: str, predictions: Mapping, truth: Truth, classes: Sequence[str]
     ) -> None:
-        _require_mapping(name, predictions)
-        _require_clips("truth", truth, name, predictions)
-        _require_clips(name, predictions, "truth", truth)
-        if not predictions:
-            raise ValueError(f"{name} must hold at least one clip, got none")
+        require_same_clips(name, predictions, truth)
         self.classes = check_classes(classes)
         self.truth = PackedTruth(truth, list(predictions), self.classes)
 
@@ -185,6 +181,15 @@ class PackedDetections(PackedClips):
         for confidence, start, stop in zip(confidences, *index.reshape(2, -1), strict=True):
             scores[start:stop] = confidence
         return Slots(scores, edges.imag.copy(), edges.real.astype(np.int64))
+
+
+def require_same_clips(name: str, predictions: Mapping, truth: Mapping) -> None:
+    """Raise unless both have the same clips, and at least one."""
+    _require_mapping(name, predictions)
+    _require_clips("truth", truth, name, predictions)
+    _require_clips(name, predictions, "truth", truth)
+    if not predictions:
+        raise ValueError(f"{name} must hold at least one clip, got none")
 
 
 def check_durations(durations: Durations, name: str, clips: Mapping) -> np.ndarray:
