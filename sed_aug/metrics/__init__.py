@@ -9,6 +9,7 @@ from sed_aug.metrics.f1 import (
     segment_f1,
     segment_f1_by_class,
 )
+from sed_aug.metrics.overlap import Overlaps
 from sed_aug.metrics.roc import Roc, psd_roc, psds, psds1, psds2
 from sed_aug.metrics.summary import (
     Report,
@@ -22,6 +23,7 @@ from sed_aug.metrics.tagging import TagReport, evaluate_tags, report_tags
 __all__ = [
     "ClipScores",
     "Counts",
+    "Overlaps",
     "Report",
     "Roc",
     "TagReport",

@@ -8,6 +8,7 @@ import numpy as np
 
 from sed_aug.metrics.clip_scores import ClipScores, Threshold
 from sed_aug.metrics.f1 import Counts, count_events, count_segments, macro_f1
+from sed_aug.metrics.overlap import Overlaps, count_overlaps
 from sed_aug.metrics.packing import (
     Confidences,
     Durations,
@@ -35,6 +36,7 @@ class ClassReport(NamedTuple):
     psds2: float | None
     events: Counts
     segments: Counts
+    overlaps: Overlaps
 
 
 class Report(NamedTuple):
@@ -44,7 +46,7 @@ class Report(NamedTuple):
         overall: The dictionary that `evaluate` returns.
         classes: The results of each class, by name. `psds1` and `psds2` are the areas under the
             class's own curves, or None if it has no true event. `events` and `segments` are the
-            `Counts` of its two F1 scores.
+            `Counts` of its two F1 scores, and `overlaps` has its precision and recall by overlap.
 
     Examples:
         >>> from sed_aug.events import Event
@@ -58,6 +60,12 @@ class Report(NamedTuple):
 
     overall: dict[str, float]
     classes: dict[str, ClassReport]
+
+    @property
+    def overlaps(self) -> Overlaps:
+        """The sum of the `Overlaps` of the classes that have a true event."""
+        scored = [each.overlaps for each in self.classes.values() if each.overlaps.events]
+        return Overlaps(*map(sum, zip(*scored, strict=True)))
 
 
 def evaluate(
@@ -200,6 +208,7 @@ def evaluate_constant(
 def _make_report(packed: PackedClips, collar: float, threshold: Threshold) -> Report:
     events = count_events(packed, collar, threshold)
     segments = count_segments(packed, 1.0, threshold)
+    overlaps = count_overlaps(packed, threshold)
     curves1, curves2 = compute_class_rocs(packed, PSDS1), compute_class_rocs(packed, PSDS2)
     overall = {
         "psds1": combine_rocs(curves1.values(), PSDS1).area,
@@ -213,6 +222,7 @@ def _make_report(packed: PackedClips, collar: float, threshold: Threshold) -> Re
             combine_rocs([curves2[name]], PSDS2).area if name in curves2 else None,
             events[name],
             segments[name],
+            overlaps[name],
         )
         for name in packed.classes
     }

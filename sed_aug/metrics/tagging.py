@@ -52,7 +52,8 @@ def evaluate_tags(scores: TagScores, truth: Tags, classes: Sequence[str]) -> dic
     The first two are averaged over the classes that some clip has. A class that every clip has
     is left out of the AUROC, which is 0.5 if no class remains. The accuracy is how often the top
     class is a true one, among the clips that have a tag. A tie counts as a random choice would
-    on average, so scores that are all equal get the level of chance.
+    on average, so scores that are all equal get the level of chance. A score of -inf means that
+    the class was not detected, and is never right.
 
     Args:
         scores: One score for each class, by clip id.
@@ -94,7 +95,7 @@ def report_tags(scores: TagScores, truth: Tags, classes: Sequence[str]) -> TagRe
     values = np.stack([_check_scores(clip, scores[clip], len(classes)) for clip in scores])
     tagged = np.stack([_check_tags(clip, truth[clip], classes) for clip in scores])
     top = values == values.max(axis=1, keepdims=True)
-    right = (top & tagged).sum(axis=1) / top.sum(axis=1)
+    right = (top & tagged & (values > -np.inf)).sum(axis=1) / top.sum(axis=1)
     reports = {
         name: _report_class(values[:, k], tagged[:, k], right) for k, name in enumerate(classes)
     }

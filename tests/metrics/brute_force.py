@@ -92,3 +92,14 @@ def segment_counts(scores, truth, k, label):
             real = shared((second, second + 1), events) > 0
             totals += heard and real, heard and not real, real and not heard
     return tuple(totals)
+
+
+def overlap_counts(scores, truth, k, label):
+    totals = np.zeros(6)
+    for name, clip in scores.items():
+        found, events = detections(clip, k, 0.5), spans_of(truth[name], label)
+        right = sum(shared(span, events) > 5e-7 for span in found)
+        heard = sum(shared(span, found) > 5e-7 for span in events)
+        seconds = (sum(end - start for start, end in spans) for spans in (found, events))
+        totals += right, len(found), heard, len(events), *seconds
+    return totals

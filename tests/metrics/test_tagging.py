@@ -88,3 +88,7 @@ def test_nothing_to_tell_apart_gives_no_nan(tags, level):
 def test_bad_input_names_the_clip(scores, truth, message):
     with pytest.raises((TypeError, ValueError), match=message):
         evaluate_tags(scores, truth, ["a"])
+
+
+def test_a_clip_in_which_nothing_is_detected_is_wrong():
+    assert evaluate_tags({1: [-np.inf], 2: [-9]}, {1: ["a"], 2: ["a"]}, ["a"])["accuracy"] == 0.5
