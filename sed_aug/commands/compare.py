@@ -20,7 +20,7 @@ def main(argv: list[str] | None = None) -> None:
         "--metric",
         action="extend",
         type=lambda names: names.split(","),
-        help="numbers in metrics.json, as in psds1,validation.psds1; default: psds1",
+        help="numbers in metrics.json, as in psds1,validation.psds1; default: psds1 or map",
     )
     add("-b", "--baseline", help="a row's label, its chain, or its runs' folder; default: none")
     add(
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> None:
         if not options.overwrite:
             refuse_to_replace(paths, "--overwrite")
         comparison = compare_runs(
-            options.folders, options.metric or ["psds1"], options.baseline, options.ignore
+            options.folders, options.metric or (), options.baseline, options.ignore
         )
         print(table := format_markdown(comparison))
         with (

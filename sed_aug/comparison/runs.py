@@ -108,6 +108,17 @@ def _flatten_numbers(scores: dict[str, Any], prefix: str = "") -> Iterator[tuple
             yield prefix + name, float(value)
 
 
+def find_common_task(runs: Sequence[FinishedRun]) -> str:
+    """Return "detection" or "tagging". Raise if there are runs of both."""
+    examples = {run.settings.get("task") == "tagging": run.folder for run in reversed(runs)}
+    if len(examples) > 1:
+        raise ValueError(
+            f"{examples[True]} is a tagger and {examples[False]} is a detector, so their scores "
+            "cannot be compared. Compare the runs of each task on their own"
+        )
+    return "tagging" if True in examples else "detection"
+
+
 def data_follows_seed(runs: Sequence[FinishedRun]) -> bool:
     """Whether each run drew its data with its own seed, as with `data.seed=${seed}`."""
     return all(each.data_settings.get("data.seed") == each.seed for each in runs)

@@ -64,8 +64,9 @@ def split_settings(
                 defaults.get(key) if _get_target(node) == _get_target(defaults.get(key)) else None
             )
             name = key if isinstance(node, dict) and shipped is None else ""
-            if isinstance(node, str) and shipped is None:  # the other runs have no such part
-                name = f"{key}={node}"
+            # A path or a user's own class names the part, which the other runs do not have.
+            if shipped is None and (own := node if isinstance(node, str) else _get_target(node)):
+                name = f"{key}={own}"
         section = make_part(name, key, node, shipped)
         if section.values or section.defaults:
             sections.append(section)

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 from scipy import stats
 
 from sed_aug.comparison.groups import RunGroup, group_runs
-from sed_aug.comparison.runs import find_finished_runs, require_same_data
+from sed_aug.comparison.runs import find_common_task, find_finished_runs, require_same_data
 from sed_aug.configured import unknown_name
 
 CONFIDENCE = 0.95
@@ -78,7 +78,7 @@ class RunComparison:
 
 def compare_runs(
     folders: Sequence[str | Path],
-    metrics: Sequence[str] = ("psds1",),
+    metrics: Sequence[str] = (),
     baseline: str | None = None,
     ignore: Collection[str] = (),
 ) -> RunComparison:
@@ -86,7 +86,7 @@ def compare_runs(
 
     Args:
         folders: Where to search for runs, at any depth.
-        metrics: Dotted names of numbers in metrics.json.
+        metrics: Dotted names of numbers in metrics.json; by default psds1, or map for taggers.
         baseline: A row's label, its chain, or a folder of its runs; by default "none".
         ignore: Dotted keys or sections of the settings whose values may differ within a row.
     """
@@ -94,7 +94,8 @@ def compare_runs(
     if not runs:
         problem = f"no finished run under {', '.join(map(str, folders))}"
         raise ValueError("\n".join([f"{problem}: a run has metrics.json and config.yaml", *notes]))
-    metrics = list(dict.fromkeys(metrics))
+    is_tagging = find_common_task(runs) == "tagging"
+    metrics = list(dict.fromkeys(metrics)) or ["map" if is_tagging else "psds1"]
     known = sorted({name for run in runs for name in run.scores})
     for metric in metrics:
         if metric not in known:

@@ -208,3 +208,22 @@ def test_a_run_that_started_from_a_checkpoint_says_so(tmp_path):
 def test_a_class_that_was_not_scored_is_named(tmp_path):
     write_runs(tmp_path, "", [0.1], entries={"unscored_classes": {"test": ["owl"]}})
     assert compare_runs([tmp_path]).notes == ["Not in the test scores, with no event there: owl"]
+
+
+def test_own_models_are_named_by_their_class(tmp_path):
+    write_runs(tmp_path, "", [0.1])
+    for target, hidden in ("my.Tiny", 3), ("my.Tiny", 4), ("my.Big", 9):
+        write_runs(tmp_path, "", [0.2], model={"_target_": target, "hidden": hidden})
+    tiny = {f"none model=my.Tiny model.hidden={hidden}" for hidden in (3, 4)}
+    assert set(table(tmp_path)) == {"none", "none model=my.Big", *tiny}
+
+
+def test_taggers_are_compared_by_map_and_never_with_detectors(tmp_path):
+    for chain, score in ("none", 0.4), ("gain", 0.7):
+        [run] = write_runs(tmp_path, f"aug={chain}", [0], task="tagging")
+        (run / "metrics.json").write_text(f'{{"map": {score}, "accuracy": 0.5}}')
+    assert list(table(tmp_path)) == ["gain", "none"]
+    assert table(tmp_path)["gain"].cells["map"].difference.mean == pytest.approx(0.3)
+    write_runs(tmp_path, "", [0.1])
+    with pytest.raises(ValueError, match=r"0 is a tagger and .*2 is a detector"):
+        table(tmp_path, metrics=["map"])
