@@ -39,7 +39,6 @@ def main(argv: list[str] | None = None) -> None:
         recordings, problems = find_recordings(inputs)
         if not recordings:
             raise ValueError("\n".join(problems))
-        output = PredictionFolder(options.output, recordings, formats, options.scores)
         model = Predictor(
             runs,
             device=options.device,
@@ -50,6 +49,9 @@ def main(argv: list[str] | None = None) -> None:
             embeddings=options.embeddings,
             channel=options.channel,
             trust=options.trust,
+        )
+        output = PredictionFolder(
+            options.output, recordings, formats, options.scores, model.is_tagger
         )
         _describe_model(model, options.tuning)
         with output.lock(options.overwrite):
@@ -118,9 +120,9 @@ def _predict_all(
         for number, ((name, path), size) in enumerate(zip(recordings.items(), sizes, strict=True)):
             bar.set_description(f"file {number + 1}/{len(recordings)}", refresh=False)
             try:
-                events.append(
-                    output.add(name, _stream_with_progress(model, name, path, bar, size), model)
-                )
+                pieces, get_clip_scores = model.stream_and_tag(path, None, name)
+                pieces = _show_progress(pieces, path, bar, size)
+                events.append(output.add(name, pieces, get_clip_scores, model))
             except (OSError, ValueError) as error:
                 place = "" if str(path) in str(error) else f"{path}: "
                 bar.write(f"Error: {place}{error}", file=sys.stderr)
@@ -132,14 +134,14 @@ def _predict_all(
     return events
 
 
-def _stream_with_progress(
-    model: Predictor, name: str, path: Path, bar: tqdm, size: int
+def _show_progress(
+    pieces: Iterator[ClipScores], path: Path, bar: tqdm, size: int
 ) -> Iterator[ClipScores]:
     """The bar counts bytes, which are known without opening every file first."""
     from sed_aug.audio.files import audio_info
 
     duration = audio_info(path).duration
-    for piece in model.stream(path, clip_id=name):
+    for piece in pieces:
         bar.update(int(size * (piece.edges[-1] - piece.edges[0]) / duration))
         yield piece
 

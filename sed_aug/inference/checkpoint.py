@@ -28,6 +28,8 @@ class TrainedModel(NamedTuple):
     channels: int | None  # their number, if the run kept them
     path: Path
     lowest_sample_rate: float  # of a recording that can hold the model's sounds
+    bands: dict[str, Band]  # of each class
+    is_tagger: bool
 
 
 def open_checkpoint(path: str | Path, trust: bool = False) -> TrainedModel:
@@ -61,6 +63,15 @@ def _build_model(stored: StoredModel, trust: bool) -> TrainedModel:
     sizes = model.get("audio_channels"), model.get("embedding_size")
     time_pool = measure_frames(network, Shapes(front_end.n_mels, len(classes), *sizes))
     network.load_state_dict(stored.weights)
+    derived, whole = settings.get("derived", {}), _find_band(front_end)
+    # Without a measurement, the sounds are assumed to fill the front end's band.
+    lowest_rate = derived.get("lowest_sample_rate")
+    if lowest_rate is None:
+        lowest_rate = 2 * whole.centre if whole else 0
+    bands = dict.fromkeys(classes, whole or Band(0, front_end.sample_rate / 2))
+    for name, (low, high) in (derived.get("class_bands") or {}).items():
+        low = arguments.number("class_bands", low, low=0)
+        bands[name] = Band(low, arguments.number("class_bands", high, low=low))
     return TrainedModel(
         front_end,
         network,
@@ -72,21 +83,21 @@ def _build_model(stored: StoredModel, trust: bool) -> TrainedModel:
         settings.get("data", {}).get("channel"),
         model.get("audio_channels"),
         stored.path,
-        _find_lowest_sample_rate(settings, front_end),
+        arguments.number("lowest_sample_rate", lowest_rate, low=0),
+        bands,
+        settings.get("task") == "tagging",
     )
 
 
-def _find_lowest_sample_rate(settings: dict[str, Any], front_end: features.FrontEnd) -> float:
-    """Use the value that the run measured, or assume that the sounds fill the front end's band."""
-    if (measured := settings.get("derived", {}).get("lowest_sample_rate")) is not None:
-        return arguments.number("lowest_sample_rate", measured, low=0)
+def _find_band(front_end: features.FrontEnd) -> Band | None:
+    """Return the frequencies that a log-mel front end hears."""
     mel = next((part for part in front_end.modules() if isinstance(part, features.LogMel)), None)
     if mel is None:
-        return 0
-    # The band starts one bin below the filters, because a filter from 0 Hz has no weight there.
+        return None
+    # The band is one bin wider at each end, because a filter has no weight at its very edges.
     bins = mel.filters.any(0).nonzero()[:, 0].tolist() or [0]
     hertz = mel.sample_rate / mel.n_fft
-    return 2 * Band(max(bins[0] - 1, 0) * hertz, bins[-1] * hertz).centre
+    return Band(max(bins[0] - 1, 0) * hertz, min((bins[-1] + 1) * hertz, mel.sample_rate / 2))
 
 
 def _build(node: Mapping[str, Any], trust: bool, **extra: Any) -> Any:

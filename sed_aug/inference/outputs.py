@@ -3,10 +3,11 @@
 import math
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from sed_aug.audio.files import audio_info
@@ -31,6 +32,7 @@ from sed_aug.metrics import ClipScores
 from sed_aug.storage import lock_folder, refuse_to_replace
 
 EVENTS, DURATIONS, SCORES = "events.tsv", "durations.tsv", "scores"
+CLIP_SCORES = "clip_scores.tsv"
 # The forms in which a folder can hold predictions. `evaluate` reads the first that is there.
 PARTS = (SCORES, EVENTS, *(name for name in WRITE_FORMATS if name != "desed"))
 
@@ -46,9 +48,9 @@ def find_recordings(paths: Sequence[Path]) -> tuple[dict[str, Path], list[str]]:
     folders, problems = [], []
     for path in paths:
         files = find_audio_files(path) if path.is_dir() else [path]
-        if not path.exists():
-            problems.append(f"there is no file or folder {path}")
-        elif not files:
+        if not path.exists():  # it may be a mistyped run, which would change every result
+            raise FileNotFoundError(f"there is no file or folder {path}")
+        if not files:
             problems.append(f"{path} holds no audio file")
         else:
             folders.append(os.path.abspath(path if path.is_dir() else path.parent))
@@ -61,12 +63,19 @@ class PredictionFolder:
     """Writes predictions to a hidden subfolder, until `finish` moves all of them into place."""
 
     def __init__(
-        self, folder: Path, recordings: Mapping[str, Path], formats: Sequence[str], scores: bool
+        self,
+        folder: Path,
+        recordings: Mapping[str, Path],
+        formats: Sequence[str],
+        scores: bool,
+        tags: bool,
     ) -> None:
         if not folder.is_dir() and (folder.exists() or is_label_file(folder)):
             raise NotADirectoryError(f"predictions go into a folder, but {folder} names a file")
         self.folder, self.recordings = folder, recordings
         self._tables = [DURATIONS, EVENTS] if "desed" in formats else [DURATIONS]
+        self._tables += [CLIP_SCORES] * tags
+        self._tags: list[list[str]] = []
         self._label_formats = sorted(set(formats) - {"desed"})
         self._score_names = score_file_names([*recordings]) if scores else {}
         self._new = folder / _STAGING / "new"
@@ -91,7 +100,13 @@ class PredictionFolder:
             finally:
                 shutil.rmtree(self.folder / _STAGING, ignore_errors=True)
 
-    def add(self, name: str, pieces: Iterable[ClipScores], model: Predictor) -> int:
+    def add(
+        self,
+        name: str,
+        pieces: Iterable[ClipScores],
+        get_clip_scores: Callable[[], dict[str, float]],
+        model: Predictor,
+    ) -> int:
         """Write the predictions for one recording, and return the number of its events."""
         duration = 0.0
 
@@ -107,14 +122,23 @@ class PredictionFolder:
         if SCORES in paths:
             pieces = write_scores(pieces, model.classes, paths[SCORES])
         events = detect_events_in_pieces(track_duration(pieces), model.postprocessing)
-        rows = [(name, *event) for event in events] or [(name, math.nan, math.nan, "")]
-        table = pd.DataFrame(rows, columns=COLUMNS).round(TIME_DIGITS)
+        rows = [(name, *event) for event in events] or [(name, math.nan, math.nan, "", math.nan)]
+        table = pd.DataFrame(rows, columns=[*COLUMNS, "confidence"])
+        # Rounded up, a confidence is above the same thresholds as before.
+        table["confidence"] = np.ceil(table.confidence * 1e6) / 1e6
+        table = table.round(TIME_DIGITS)
         # Raven refuses a box that reaches above the recording's highest frequency.
-        highest = min(model.sample_rate, audio_info(self.recordings[name]).sample_rate) / 2
+        highest = audio_info(self.recordings[name]).sample_rate / 2
+        bands = [model.bands.get(label, (0, 0)) for label in table.event_label]
+        boxes = table.copy()
+        boxes[["low_freq", "high_freq"]] = np.minimum(np.round(bands, 1), highest)
         for format in self._label_formats:
-            paths[format].write_bytes(format_events(table, format, high_frequency=highest).encode())
+            paths[format].write_bytes(
+                format_events(boxes if format == "raven" else table, format).encode()
+            )
         lines = format_events(table).partition("\n")[2]
         _make_parent(self._rows_path(len(self._done))).write_bytes(lines.encode())
+        self._tags.append([escape_formula(name), *map("{:.9g}".format, get_clip_scores().values())])
         self._done[name] = PredictedRecording(os.path.abspath(self.recordings[name]), duration)
         return len(events)
 
@@ -130,10 +154,12 @@ class PredictionFolder:
         durations = format_tsv([("filename", "duration"), *lengths])
         _make_parent(self._new / DURATIONS).write_bytes(durations.encode())
         with (self._new / EVENTS).open("wb") as file:
-            file.write(format_tsv([COLUMNS]).encode())
+            file.write(format_tsv([[*COLUMNS, "confidence"]]).encode())
             file.writelines(
                 self._rows_path(number).read_bytes() for number in range(len(self._done))
             )
+        tags = format_tsv([["filename", *map(escape_formula, model.classes)], *self._tags])
+        (self._new / CLIP_SCORES).write_bytes(tags.encode())
         files = {
             file: ListedFile(recording, checksum(self._new / file))
             for file, recording in self._list_files(self._done).items()

@@ -3,7 +3,8 @@
 import math
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, pairwise
 from operator import itemgetter
 from pathlib import Path
@@ -57,6 +58,9 @@ class Predictor:
 
     Attributes:
         classes: The name of each row of the scores.
+        is_tagger: Whether the model was trained on clip labels alone.
+        bands: The lowest and highest frequency of each class in training, in Hz. Where they are
+            not known, they are the front end's.
         channels: The number of channels that audio must have, or None for a mono model.
         sample_rate: The model's sample rate, in Hz. Other audio is resampled to it.
         label_seconds: The length of one frame of scores, in seconds.
@@ -99,6 +103,7 @@ class Predictor:
                 f"only channel {channel}: leave out --channel (channel= in Python)"
             )
         self.checkpoint, self.classes = trained.path, trained.classes
+        self.is_tagger, self.bands = trained.is_tagger, trained.bands
         self.front_end = trained.front_end.to(self.device).eval()
         self.network = trained.network.to(self.device).eval()
         self.sample_rate = self.front_end.sample_rate
@@ -207,8 +212,32 @@ class Predictor:
         Returns:
             The events, ordered by onset.
         """
+        return [Event(*each[:3]) for each in self.detections(audio, sample_rate, clip_id)]
+
+    def detections(
+        self, audio: Any, sample_rate: int | None = None, clip_id: str | None = None
+    ) -> list[streaming.Detection]:
+        """Detect the same events as `events`, each with its confidence.
+
+        Args:
+            audio, sample_rate, clip_id: As for `scores`.
+        """
         pieces = self.stream(audio, sample_rate, clip_id)
         return streaming.detect_events_in_pieces(pieces, self.postprocessing)
+
+    def clip_scores(
+        self, audio: Any, sample_rate: int | None = None, clip_id: str | None = None
+    ) -> dict[str, float]:
+        """Compute the probability that each class occurs anywhere in the audio.
+
+        It is the network's highest clip probability in any window, averaged over the runs.
+
+        Args:
+            audio, sample_rate, clip_id: As for `scores`.
+        """
+        pieces, get_clip_scores = self.stream_and_tag(audio, sample_rate, clip_id)
+        deque(pieces, maxlen=0)
+        return get_clip_scores()
 
     def stream(
         self, audio: Any, sample_rate: int | None = None, clip_id: str | None = None
@@ -220,25 +249,50 @@ class Predictor:
         Args:
             audio, sample_rate, clip_id: As for `scores`.
         """
-        scores, reader = self.stream_unfiltered(audio, sample_rate, clip_id)
-        return self._add_edges(streaming.median_filter_pieces(scores, self.median_frames), reader)
+        return self.stream_and_tag(audio, sample_rate, clip_id)[0]
+
+    def stream_and_tag(
+        self, audio: Any, sample_rate: int | None, clip_id: str | None
+    ) -> tuple[Iterator[ClipScores], Callable[[], dict[str, float]]]:
+        """Return `stream`, and a function that gives `clip_scores` after its last piece."""
+        runs = self, *self.others
+        peaks = np.zeros((len(runs), len(self.classes)))
+
+        def get_clip_scores() -> dict[str, float]:
+            rows = [row[self._find_rows_in(run)] for row, run in zip(peaks, runs, strict=True)]
+            return dict(zip(self.classes, np.mean(rows, axis=0).tolist(), strict=True))
+
+        scores, reader = self.stream_unfiltered(audio, sample_rate, clip_id, peaks)
+        filtered = streaming.median_filter_pieces(scores, self.median_frames)
+        return self._add_edges(filtered, reader), get_clip_scores
 
     def stream_unfiltered(
-        self, audio: Any, sample_rate: int | None, clip_id: str | None
+        self,
+        audio: Any,
+        sample_rate: int | None,
+        clip_id: str | None,
+        peaks: np.ndarray | None = None,
     ) -> tuple[Iterator[np.ndarray], streaming.SampleReader]:
-        scores, reader = self._stream_own(audio, sample_rate, clip_id)
+        """A row of `peaks` for each run is raised to that run's highest clip probabilities."""
+        if peaks is None:
+            peaks = np.zeros((1 + len(self.others), len(self.classes)))
+        scores, reader = self._stream_own(audio, sample_rate, clip_id, peaks[0])
         if not self.others:
             return scores, reader
         rate = None if reader.name else reader.sample_rate
         others = []
-        for other in self.others:
-            rows = [other.classes.index(name) for name in self.classes]
-            pieces = map(itemgetter(rows), other._stream_own(audio, rate, clip_id)[0])
+        for other, own_peaks in zip(self.others, peaks[1:], strict=True):
+            own_pieces = other._stream_own(audio, rate, clip_id, own_peaks)[0]
+            pieces = map(itemgetter(self._find_rows_in(other)), own_pieces)
             others.append((pieces, self.label_seconds / other.label_seconds))
         return streaming.average_pieces(scores, others), reader
 
+    def _find_rows_in(self, other: "Predictor") -> list[int]:
+        rows = {name: row for row, name in enumerate(other.classes)}
+        return [rows[name] for name in self.classes]
+
     def _stream_own(
-        self, audio: Any, sample_rate: int | None, clip_id: str | None
+        self, audio: Any, sample_rate: int | None, clip_id: str | None, peaks: np.ndarray
     ) -> tuple[Iterator[np.ndarray], streaming.SampleReader]:
         reader = streaming.SampleReader(
             audio, sample_rate, self.sample_rate, self.channel, self.channels
@@ -259,11 +313,11 @@ class Predictor:
         windows = streaming.cut_windows(
             reader, size * self._label_samples, hop * self._label_samples
         )
-        window_scores = self._score_windows(windows, clip_id or "", reader.duration)
+        window_scores = self._score_windows(windows, clip_id or "", reader.duration, peaks)
         return streaming.cross_fade(window_scores, size, hop), reader
 
     def _score_windows(
-        self, windows: Iterator[Tensor], clip_id: str, duration: float
+        self, windows: Iterator[Tensor], clip_id: str, duration: float, peaks: np.ndarray
     ) -> Iterator[np.ndarray]:
         frames = min(_BATCH_SECONDS / self.label_seconds, _BATCH_FRAMES)
         size = math.ceil(frames / self._window_frames)
@@ -272,12 +326,14 @@ class Predictor:
         # Without a free core, a thread that decodes would only hold up those of the model.
         has_free_core = self.device.type != "cpu" or torch.get_num_threads() < (os.cpu_count() or 1)
         for batch in streaming.read_ahead(batches) if has_free_core else batches:
-            yield from self._score_batch(batch, clip_id, duration)
+            scores, probabilities = self._score_batch(batch, clip_id, duration)
+            np.maximum(peaks, probabilities.max(axis=0), out=peaks)
+            yield from scores
 
     @torch.inference_mode()
     def _score_batch(
         self, windows: dict[int, Tensor], clip_id: str, duration: float
-    ) -> list[np.ndarray]:
+    ) -> tuple[list[np.ndarray], np.ndarray]:
         sizes = [window.shape[-1] for window in windows.values()]
         # A network may not ignore padding, so the last window gets the same in any batch.
         size = self._window_frames * self._label_samples if max(windows) > 0 else sizes[0]
@@ -297,11 +353,12 @@ class Predictor:
                     f"({self._embedding_size}, frames), got {len(stored[0])} rows"
                 )
             inputs.append(torch.stack(stored).to(self.device))
-        scores = call_network(self.network, *inputs)[0].float().sigmoid().cpu().numpy()
+        logits, probabilities = call_network(self.network, *inputs)
+        scores = logits.float().sigmoid().cpu().numpy()
         trimmed = [clip[:, :frames] for clip, frames in zip(scores, valid, strict=True)]
         if any(np.isnan(clip).any() for clip in trimmed):
             raise ValueError("the model's scores are NaN: its weights or the samples are too large")
-        return trimmed
+        return trimmed, probabilities.float().cpu().numpy()
 
     def _add_edges(
         self, pieces: Iterable[np.ndarray], reader: streaming.SampleReader
@@ -330,6 +387,8 @@ def _check_can_average(first: Predictor, other: Predictor) -> None:
     both = f"cannot average {first.checkpoint} and {other.checkpoint}"
     if different := sorted(set(first.classes) ^ set(other.classes)):
         raise ValueError(f"{both}: only one of them has the classes {different}")
+    if first.is_tagger != other.is_tagger:
+        raise ValueError(f"{both}: one was trained for tagging, and the other for detection")
     if first.channels != other.channels:
         raise ValueError(
             f"{both}: they were trained with data.channels={first.channels or 'null'} and "

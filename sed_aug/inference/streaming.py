@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -14,8 +15,8 @@ from sed_aug import limits
 from sed_aug.audio.files import Channel, audio_info, stream_audio
 from sed_aug.data.corpus import AudioFile
 from sed_aug.data.stored_streams import average_between
-from sed_aug.events import Event, merge_overlaps
-from sed_aug.metrics import ClipScores, detect_events, median_filter
+from sed_aug.metrics import ClipScores, median_filter
+from sed_aug.metrics.clip_scores import find_runs
 from sed_aug.metrics.event_boxes import BoxFinder
 from sed_aug.metrics.postprocessing import Postprocessing
 from sed_aug.ops.convert import as_tensor
@@ -25,6 +26,28 @@ _PIECE_SAMPLES = 1 << 18
 _HELD_FRAMES = 2
 
 Item = TypeVar("Item")
+
+
+class Detection(NamedTuple):
+    """An event that a model has found.
+
+    Args:
+        onset: The start of the event, in seconds.
+        offset: The end of the event, in seconds.
+        label: The name of its class.
+        confidence: Its highest frame score, or the score of its event box, from 0 to 1. Any
+            threshold below this finds the event, or a part of it.
+
+    Examples:
+        >>> from sed_aug.inference import Detection
+        >>> Detection(1.5, 2.0, "dog", 0.9).confidence
+        0.9
+    """
+
+    onset: float
+    offset: float
+    label: str
+    confidence: float
 
 
 class SampleReader:
@@ -166,28 +189,32 @@ def median_filter_pieces(
 
 def detect_events_in_pieces(
     pieces: Iterable[ClipScores], postprocessing: Postprocessing
-) -> list[Event]:
+) -> list[Detection]:
     """Give the same events as `apply_boxes` and `detect_events` would for all pieces joined."""
     classes, settings = list(postprocessing), list(postprocessing.values())
     finders = {k: BoxFinder(each.boxes) for k, each in enumerate(settings) if each.boxes}
     # No frame scores above 1, so a class with boxes gets no other events.
-    thresholds = [1.0 if each.boxes else each.threshold for each in settings]
-    ended: list[Event] = []
-    ongoing: list[Event] = []
+    thresholds = np.array([1.0 if each.boxes else each.threshold for each in settings])
+    found: dict[int, list[Detection]] = {k: [] for k in range(len(classes))}
 
     def keep_boxes(k: int, boxes: np.ndarray) -> None:
-        above = boxes[boxes[:, 2] > settings[k].threshold]
-        ended.extend(Event(onset, offset, classes[k]) for onset, offset, _ in above.tolist())
+        above = boxes[boxes[:, 2] > settings[k].threshold].tolist()
+        found[k] += (Detection(onset, offset, classes[k], score) for onset, offset, score in above)
 
-    for piece in pieces:
+    for scores, edges in pieces:
         for k, finder in finders.items():
-            keep_boxes(k, finder.add(piece.scores[k], piece.edges))
-        events = merge_overlaps([*ongoing, *detect_events(piece, classes, thresholds)])
-        ended += [event for event in events if event.offset < piece.edges[-1]]
-        ongoing = [event for event in events if event.offset >= piece.edges[-1]]
+            keep_boxes(k, finder.add(scores[k], edges))
+        active = scores > thresholds[:, None]
+        for k in np.flatnonzero(active.any(axis=1)).tolist():
+            for start, stop in zip(*find_runs(active[k]), strict=True):
+                onset, peak = float(edges[start]), float(scores[k, start:stop].max())
+                if found[k] and found[k][-1].offset >= onset:  # it began in an earlier piece
+                    earlier = found[k].pop()
+                    onset, peak = earlier.onset, max(peak, earlier.confidence)
+                found[k].append(Detection(onset, float(edges[stop]), classes[k], peak))
     for k, finder in finders.items():
         keep_boxes(k, finder.finish())
-    return sorted(ended + ongoing)
+    return sorted(chain.from_iterable(found.values()))
 
 
 def _pad_to(scores: np.ndarray, frames: int) -> np.ndarray:

@@ -1,15 +1,19 @@
 import hashlib
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 from tests.features.conftest import one_thread, set_threads  # noqa: F401
-from tests.inference.models import MEL, V1, record, untrained
+from tests.inference.models import MEL, V1, record, soundfile, untrained
 
 # isort: split
+import pandas as pd
+
 from sed_aug.commands.predict import main
 from sed_aug.data.annotations.readers import read_durations
 from sed_aug.data.annotations.reading import read_events
@@ -31,7 +35,7 @@ def predict(*arguments, checkpoint=V1):
 
 
 def rows(path):
-    table = read_events(path).dropna()
+    table = read_events(path).iloc[:, :4].dropna()
     return sorted(table.itertuples(index=False, name=None))
 
 
@@ -107,10 +111,10 @@ def test_bad_files_are_reported_and_leave_nothing_while_the_rest_go_on(tmp_path,
     broken.write_bytes(broken.read_bytes()[:-5000])
     (tmp_path / "in/aac.m4a").write_bytes(bytes(99))
     (tmp_path / "in/link.wav").symlink_to("nowhere")
-    with pytest.raises(SystemExit, match="Error: 7 of the inputs got no predictions"):
-        predict("in", "absent.wav", *EVERYTHING, "--no-progress")
+    with pytest.raises(SystemExit, match="Error: 6 of the inputs got no predictions"):
+        predict("in", *EVERYTHING, "--no-progress")
     errors = capsys.readouterr().err
-    for cause in "absent.wav", "ffmpeg -i", "broken.flac", "no samples", "link.wav", "space.wav":
+    for cause in "ffmpeg -i", "broken.flac", "no samples", "link.wav", "space.wav":
         assert cause in errors
     assert list(read_durations("out/durations.tsv")) == ["good.wav"]
     assert files_in(tmp_path / "out") == {
@@ -120,14 +124,14 @@ def test_bad_files_are_reported_and_leave_nothing_while_the_rest_go_on(tmp_path,
 
 
 def test_an_interrupt_keeps_what_was_done(tmp_path, monkeypatch):
-    stream = Predictor.stream
+    stream = Predictor.stream_and_tag
 
-    def interrupted(self, path, clip_id):
-        yield from stream(self, path)
+    def interrupted(self, path, rate, clip_id):
         if clip_id == "b.wav":
             raise KeyboardInterrupt
+        return stream(self, path, rate, clip_id)
 
-    monkeypatch.setattr(Predictor, "stream", interrupted)
+    monkeypatch.setattr(Predictor, "stream_and_tag", interrupted)
     with pytest.raises(SystemExit, match="2 of the inputs"):
         predict(*(record(tmp_path / f"{name}.wav", 1) for name in "abc"), "--scores")
     assert files_in(tmp_path / "out") == {"durations.tsv", "events.tsv", "scores/a.tsv"}
@@ -207,12 +211,59 @@ def test_two_predictions_cannot_share_a_folder(tmp_path):
     assert contents("out") == {}
 
 
-@pytest.mark.parametrize(("rate", "top"), [(8000, 4000), (44100, 8000)])
-def test_ravens_boxes_end_within_the_recordings_band(tmp_path, rate, top):
-    untrained(tmp_path / "own.ckpt", features=MEL | {"f_max": 4000})
+def edit_settings(path, **settings):
+    stored = torch.load(path)
+    stored["sed_aug"]["settings"] |= settings
+    torch.save(stored, path)
+
+
+@pytest.mark.parametrize(("rate", "top"), [(8000, 4000), (44100, 5000)])
+def test_ravens_boxes_span_the_class_s_band_within_the_recordings(tmp_path, rate, top):
+    untrained("own.ckpt", features=MEL | {"f_min": 250, "f_max": 3000})
+    edit_settings("own.ckpt", derived={"class_bands": {"cat": [1500, 5000]}})
     audio = record(tmp_path / "a.wav", 1, rate)
     predict(audio, "-f", "raven", "--threshold=0", checkpoint="own.ckpt")
-    assert set(read_events("out/raven", frequencies=True).high_freq) == {top}
+    boxes = read_events("out/raven", frequencies=True)[["event_label", "low_freq", "high_freq"]]
+    one_bin = partial(pytest.approx, abs=32)
+    assert boxes.values.tolist() == [["cat", 1500, top], ["dog", one_bin(250), one_bin(3000)]]
+
+
+def test_a_higher_threshold_keeps_the_events_with_a_higher_confidence(tmp_path):
+    untrained("own.ckpt")
+    audio, options = record(tmp_path / "a.wav", 20), {"median_seconds": 0}
+    low = np.median(Predictor("own.ckpt", **options).scores(audio).scores[0])
+    words = "-f", "desed,raven", "--median-seconds=0", f"--threshold={low}"
+    predict(audio, *words, checkpoint="own.ckpt")
+    events = read_events("out/events.tsv")
+    assert events.equals(read_events("out/raven"))
+    higher = events.confidence.quantile(0.6, interpolation="lower")
+    found = Predictor("own.ckpt", threshold=higher, **options).events(audio)
+    is_found = [
+        any(on <= each.onset + 1e-6 < off and each.label == label for each in found)
+        for _, on, off, label, _ in events.values
+    ]
+    assert 2 < sum(is_found) < len(events)
+    assert is_found == list(events.confidence > higher)
+
+
+def test_a_taggers_clip_scores_are_the_mean_of_each_runs_best_window(tmp_path):
+    samples = soundfile.read(record(tmp_path / "a.wav", 2.048), dtype="float32")[0]
+    windows, expected = torch.from_numpy(samples).unfold(0, 16384, 8192), []
+    for name, classes in {"a.ckpt": ["cat", "dog"], "b.ckpt": ["dog", "cat"]}.items():
+        front_end, network = untrained(
+            name, MEL | {"n_mels": 8 + len(expected) * 4}, classes=classes
+        )
+        features, lengths = front_end(windows, torch.full([3], 16384))
+        probabilities = network(torch.nn.functional.pad(features, (0, 3)), lengths)[1]
+        expected.append(dict(zip(classes, probabilities.amax(0).tolist(), strict=True)))
+    edit_settings("a.ckpt", task="tagging")
+    with pytest.raises(SystemExit, match="one was trained for tagging"):
+        predict("b.ckpt", "a.wav", checkpoint="a.ckpt")
+    edit_settings("b.ckpt", task="tagging")
+    predict("b.ckpt", "a.wav", checkpoint="a.ckpt")
+    written = pd.read_csv("out/clip_scores.tsv", sep="\t", index_col="filename").loc["a.wav"]
+    assert dict(written) == pytest.approx(dict(pd.DataFrame(expected).mean()), abs=1e-6)
+    assert Predictor("b.ckpt").clip_scores(samples) == pytest.approx(expected[1], abs=1e-6)
 
 
 @pytest.mark.parametrize("output", ["a.wav", "events.tsv"])
@@ -227,6 +278,7 @@ def test_the_output_is_a_folder(tmp_path, output):
     [
         (["."], "holds no audio file"),
         (["b.wav"], "no file or folder"),
+        (["typo", V1.with_suffix(".npz")], "no file or folder typo"),
         ([".", "-f", "x"], "'raven'"),
     ],
 )

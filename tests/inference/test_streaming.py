@@ -39,8 +39,12 @@ def test_events_across_pieces_come_out_whole(seed):
     boxes = [None, BoxSettings(2, merge_difference=0.5), BoxSettings(12, 0.0, 4.0, True)]
     thresholds = [0.15, 0.6, 0.5]
     settings = dict(zip("abc", map(ClassSettings, [1] * 3, thresholds, boxes), strict=True))
-    expected = detect_events(apply_boxes(ClipScores(scores, edges), boxes), [*"abc"], thresholds)
-    assert streaming.detect_events_in_pieces(pieces, settings) == expected
+    whole = apply_boxes(ClipScores(scores, edges), boxes)
+    found = streaming.detect_events_in_pieces(pieces, settings)
+    assert [each[:3] for each in found] == detect_events(whole, [*"abc"], thresholds)
+    for onset, offset, label, confidence in found:
+        is_inside = (onset <= edges[:-1]) & (edges[:-1] < offset)
+        assert confidence == whole.scores["abc".index(label), is_inside].max()
 
 
 @pytest.mark.parametrize("seed", range(20))
