@@ -13,7 +13,7 @@ from sed_aug.configured import unknown_name
 
 PROGRAM = "sed-aug"
 COMMANDS = [
-    *("train", "tune", "predict", "evaluate", "export"),
+    *("train", "tune", "predict", "review", "evaluate", "export"),
     *("check-data", "preview", "compare", "bokeh"),
 ]
 

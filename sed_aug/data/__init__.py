@@ -8,6 +8,7 @@ from sed_aug.data.annotations.reading import detect_format, read_events
 from sed_aug.data.annotations.writing import write_events
 from sed_aug.data.corpus import Clip, Corpus
 from sed_aug.data.recordings import folder_recordings, labelled_recordings
+from sed_aug.data.reviews import Verdict, read_verdicts
 from sed_aug.data.sampler import ClipSampler
 from sed_aug.data.scenes import folder_scenes
 from sed_aug.data.synthetic import synthetic_scenes
@@ -20,6 +21,7 @@ __all__ = [
     "ClipSampler",
     "Corpus",
     "SEDDataModule",
+    "Verdict",
     "detect_format",
     "folder_recordings",
     "folder_scenes",
@@ -27,6 +29,7 @@ __all__ = [
     "labelled_recordings",
     "read_durations",
     "read_events",
+    "read_verdicts",
     "synthetic_scenes",
     "write_events",
 ]

@@ -15,7 +15,14 @@ from sed_aug.data.annotations.cells import UnknownFormatError, open_text, read_h
 from sed_aug.data.annotations.formats import Columns, LookupTableError, ReadOptions, detect_layout
 from sed_aug.data.annotations.naming import RecordingFinder, is_label_file
 from sed_aug.data.annotations.readers import Names, read_jams, read_names, read_table
-from sed_aug.data.annotations.tables import COLUMNS, LabelRow, LabelTable, drop_rows
+from sed_aug.data.annotations.tables import (
+    COLUMNS,
+    USE_REVIEWS,
+    LabelRow,
+    LabelTable,
+    drop_rows,
+    suggest_column,
+)
 from sed_aug.data.checks import Problems, collect_problems
 from sed_aug.data.manifest import checksum, read_manifest
 from sed_aug.events import common_spellings, label_key
@@ -146,6 +153,7 @@ class LabelReader:
         is_list = isinstance(ignore, Iterable) and not isinstance(ignore, str)
         self.ignore = {label_key(str(each)) for each in (ignore if is_list else [ignore])}
         self.recordings_with_unreadable_labels: set[Path] = set()
+        self._detections: dict[bool, Path] = {}  # a table with verdicts, and one without
 
     def read(
         self, path: Path, audio: Path | None = None, allow_notes: bool = False
@@ -176,6 +184,7 @@ class LabelReader:
             like = "" if self.pattern == "*" else f" that matches {self.pattern}"
             raise ValueError(f"{folder} contains no label file{like}")
         found: dict[str, list[LabelRow]] = {}
+        self._detections.clear()
         for path in paths:
             name, by_recording = path.relative_to(folder).as_posix(), dict[str, list[LabelRow]]()
             try:
@@ -193,6 +202,12 @@ class LabelReader:
                         f"{rows[0].location}: {recording} has other labels in {first[0].path}. "
                         "Keep one of the files, or choose files with pattern=",
                     )
+        if len(self._detections) > 1:
+            self.problems.error(
+                "detections that were not reviewed",
+                f"{self._detections[False]} has no verdicts, although {self._detections[True]} "
+                f"has. {USE_REVIEWS}. To read all rows, {suggest_column('valid', None)}",
+            )
         return [row for rows in found.values() for row in rows]
 
     def _report_unreadable(
@@ -228,6 +243,8 @@ class LabelReader:
                 raise UnknownFormatError(f"{path} is empty, and no recording has its name")
             table = LabelTable(path, file, layout, options, self.problems, recording)
             rows = read_table(table)
+        if "confidence" in table.positions and (table.verdicts or any(r.event_label for r in rows)):
+            self._detections.setdefault(bool(table.verdicts), path)
         if is_missing and rows and "filename" not in {*table.positions, *options.columns}:
             table.require_one_recording()
         if (parent := posixpath.dirname(name)) or layout.is_selection_table:

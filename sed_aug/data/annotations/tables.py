@@ -23,13 +23,19 @@ _YES = "1 1.0 1,0 y yes t true x ok pos positive tp valid correct accepted confi
 _NO = "0 0.0 0,0 n no f false neg negative fp invalid incorrect rejected wrong absent"
 YES_OR_NO = dict.fromkeys([*_YES.split(), "accept", "true positive"], True)
 YES_OR_NO |= dict.fromkeys([*_NO.split(), "reject", "false positive", "not valid"], False)
+UNSURE_WORDS = {"?", "unsure", "not sure", "uncertain", "unknown", "maybe"}
+USE_REVIEWS = (
+    "To train on the reviewed rows and leave everything else unknown, pass the table or its "
+    "predictions as data.reviews=[PATH], and not as labels"
+)
 
 _FOLDERS = {"folder", "subfolder", "dir", "directory", "site", "recorder"}
 _PEOPLE = {"observer", "annotator", "analyst", "reviewer", "labeler", "labeller"}
 METADATA = {*_FOLDERS, *_PEOPLE, "quality", "date", "location", "channel"}
+_NOT_MARKS = {*METADATA, "selection", "annotation", "sex"}
 _MAX_RATING = 10  # confidences up to this could be ratings, such as 1 to 5
 _MAYBE_RECORDING = re.compile(r"(.*_)?(file|path|rec|recording|clip|audio|video|wav|yt)_?(id|no)?")
-_REVIEW = re.compile(r"(is_?)?(valid|correct|accepted|keep|true_?positive|tp|rejected)\??")
+_REVIEW = re.compile(r"(is_?)?(valid|correct|accepted|keep|true_?positive|tp|rejected|verdict)\??")
 _MAYBE_REVIEW = re.compile(
     r"valid|verif|correct|confirm|accept|approv|review(?!er)|check|keep|vetted|verdict|status|"
     r"decision|evaluat|presen[tc]|positive|reject|wrong|exclude|discard|(^|_)(tp|fp|ok|true)(_|$)"
@@ -102,9 +108,11 @@ class LabelTable:
         is_simple = not layout.is_selection_table and "event_label" in self.positions
         if self.unused_columns or options.columns or not is_simple:
             self.rows = list(self.rows)
-        if "valid" not in options.columns:
-            self._find_review_column()
-        self.rejected_lines = set(self._find_rejected_lines())
+        self.verdicts: dict[int, bool] = {}  # by line
+        if options.columns.get("valid", "") is not None:
+            self.verdicts = self.read_verdicts()
+            self._require_all_verdicts()
+        self.rejected_lines = {line for line, answer in self.verdicts.items() if not answer}
         if "filename" in self.positions:
             self._join_folders(self.positions["filename"])
 
@@ -154,34 +162,81 @@ class LabelTable:
                     continue
             yield line, cells + [""] * (width - len(cells))
 
+    def read_verdicts(self) -> dict[int, bool]:
+        """Return whether a person has accepted or rejected each line, if they have done either.
+
+        Among detections, they have accepted the rows that they added themselves.
+        """
+        if "valid" not in self.positions:
+            self._find_review_column()
+        at, verdicts = self.positions.get("valid"), dict[int, bool]()
+        if at is not None or self.layout.is_selection_table:
+            verdicts = dict.fromkeys(self.find_added_lines(), True)
+        if at is None:
+            return verdicts
+        yes_rejects = bool(self.keys and _YES_REJECTS.search(self.keys[at]))
+        for line, cells in self.rows:
+            if (cell := cells[at].lower()) in YES_OR_NO:
+                verdicts[line] = YES_OR_NO[cell] != yes_rejects
+            elif cell in UNSURE_WORDS:
+                verdicts.pop(line, None)
+            elif cell not in NO_VALUE and self._has_event(cells):
+                raise self.error(
+                    f"the review must say yes or no, got {cells[at]!r}. To read all rows as "
+                    f"labels, {suggest_column('valid', None)}",
+                    line,
+                )
+        return verdicts
+
+    def find_added_lines(self) -> set[int]:
+        """Return the events that have no confidence, although the table has a column for it."""
+        if (at := self.positions.get("confidence")) is None:
+            return set()
+        rows = ((line, cells) for line, cells in self.rows if cells[at].lower() in NO_VALUE)
+        return {line for line, cells in rows if self._has_event(cells)}
+
+    def _has_event(self, cells: list[str]) -> bool:
+        at = self.positions.get("onset", self.positions.get("event_label", 0))
+        return cells[at].lower() not in NO_VALUE
+
     def _find_review_column(self) -> None:
         """Look for a column in which a person has accepted or rejected each detection."""
+        are_detections = "confidence" in self.positions
         for at, key in self.unused_columns.items():
-            if not _MAYBE_REVIEW.search(key) or not self.values(at):
+            is_named, has_gaps = bool(_MAYBE_REVIEW.search(key)), False
+            if not (is_named or are_detections) or not (values := self.values(at)):
                 continue
-            answers = {YES_OR_NO.get(cell.lower()) for cell in self.values(at)}
             if _REVIEW.fullmatch(key) and "valid" not in self.positions:
                 self.positions["valid"] = at
-            elif bool(_YES_REJECTS.search(key)) in answers and self.layout.format != "one_hot":
+                continue
+            answers = {YES_OR_NO.get(cell.lower()) for cell in values}
+            if are_detections and answers - {None}:
+                # Marks in a column of any name show that the rows without one were not reviewed.
+                has_gaps = any(not row[at] and self._has_event(row) for _, row in self.rows)
+                are_marks = None not in answers and (has_gaps or not any(map(is_time, values)))
+                is_named = is_named or (are_marks and key not in _NOT_MARKS)
+            may_reject = has_gaps or bool(_YES_REJECTS.search(key)) in answers
+            if is_named and may_reject and self.layout.format != "one_hot":
                 title = self.layout.header[at]
                 raise self.error(
                     f"the column {title} may mark some rows as rejected. To leave them out, "
                     f"{suggest_column('valid', title)}. To read all rows, "
-                    f"{suggest_column('valid', None)}"
+                    f"{suggest_column('valid', None)}. For a review of detections "
+                    "(data.reviews=), name that column Valid"
                 )
 
-    def _find_rejected_lines(self) -> Iterator[int]:
-        if (at := self.positions.get("valid")) is None:
+    def _require_all_verdicts(self) -> None:
+        """As labels, unreviewed detections would be true events, and all the rest silence."""
+        if not self.verdicts and "valid" not in self.positions:
             return
-        yes_rejects = bool(self.keys and _YES_REJECTS.search(self.keys[at]))
-        at_event = self.positions.get("onset", self.positions.get("event_label", 0))
         for line, cells in self.rows:
-            if (answer := YES_OR_NO.get(cells[at].lower())) == yes_rejects:
-                yield line
-            elif answer is None and cells[at_event]:
-                cause = f"the review must say yes or no, got {cells[at]!r}. Fill it in"
+            if line not in self.verdicts and self._has_event(cells):
+                cause = "the review must say yes or no, but this row has not been reviewed"
+                if "valid" not in self.positions:
+                    cause = "rows were added to these detections, but this one has no verdict"
                 raise self.error(
-                    f"{cause}. To read all rows, {suggest_column('valid', None)}", line
+                    f"{cause}. {USE_REVIEWS}. To read all rows, {suggest_column('valid', None)}",
+                    line,
                 )
 
     def _join_folders(self, at_name: int) -> None:
@@ -287,7 +342,7 @@ def parse_events(table: LabelTable, default_label: str = "") -> list[LabelRow]:
             low = high = math.nan
             if at_low is not None and at_high is not None:
                 low, high = text.parse_band(cells[at_low], cells[at_high], start + end, needs_band)
-            if at_confidence is not None:
+            if at_confidence is not None and line not in table.verdicts:  # else it is certain
                 confidences[len(rows)] = cells[at_confidence]
             row = path, line, name, onset, offset, label, None, "strong", low, high
             rows.append(_make_row(row))

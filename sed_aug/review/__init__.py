@@ -1,0 +1,1 @@
+"""Cutting detections into clips for a listener, and choosing thresholds from the verdicts."""
