@@ -126,9 +126,9 @@ class SortedClips:
         done = {label for label in self._homes if self._is_done(label)}
         if unclear := [label for label in self._list_changed() if label not in done]:
             raise ValueError(
-                f"clips were deleted or moved out of {self._homes[unclear[0]]}, but it is not known "
-                f"whether you have heard those that are left. If you have, run `{self.command} "
-                f"--done`. If you stopped half way, first move the others to the folder {UNSURE}"
+                f"some clips were taken out of {self._homes[unclear[0]]}. If you have heard all "
+                f"that are left, confirm them with `{self.command} --done`. If you stopped half "
+                f"way, first move those that you have not heard to the folder {UNSURE}"
             )
         return {
             clip: move or Answer(True if clip.label in done else None)

@@ -122,9 +122,9 @@ def _read_clips(clips: SortedClips) -> Review:
             verdicts.append(Verdict(*span, other_label, True))
     if not verdicts:
         raise ValueError(
-            f"{clips.folder} has no verdicts yet. Delete the wrong clips or move them to the folder "
-            f"{WRONG}, and then run `{clips.command} --done`. If all clips of a class are correct, "
-            "name that class after --done"
+            f"{clips.folder} has no verdicts yet. Delete the wrong clips or move them to the "
+            f"folder {WRONG}, and then run `{clips.command} --done`. If all clips of a class are "
+            "correct, name that class after --done"
         )
     return Review(verdicts, clips.record.confidences, [])
 
