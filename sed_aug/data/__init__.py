@@ -6,6 +6,7 @@ from sed_aug.data.annotations.naming import label_file_name
 from sed_aug.data.annotations.readers import read_durations
 from sed_aug.data.annotations.reading import detect_format, read_events
 from sed_aug.data.annotations.writing import write_events
+from sed_aug.data.class_folders import class_folder_clips
 from sed_aug.data.corpus import Clip, Corpus
 from sed_aug.data.recordings import folder_recordings, labelled_recordings
 from sed_aug.data.reviews import Verdict, read_verdicts
@@ -22,6 +23,7 @@ __all__ = [
     "Corpus",
     "SEDDataModule",
     "Verdict",
+    "class_folder_clips",
     "detect_format",
     "folder_recordings",
     "folder_scenes",

@@ -84,16 +84,12 @@ def check_corpus(corpus: Corpus, resolution: Resolution, problems: Problems) -> 
     for first, second in _find_similar_names(corpus.classes):
         problems.note("classes with similar names", f"{first!r} and {second!r}")
     for split, clips in corpus.splits.items():
-        present = {label for clip in clips for label in _labels_in(clip)}
+        present = {label for clip in clips for label in clip.true_tags}
         for name in corpus.classes:
             if clips and name not in present:
                 problems.note("classes missing from a split", f"{split} has no {name!r}")
         for clip in clips:
             _check_events(f"{split}, {clip.id}", clip, resolution, problems)
-
-
-def _labels_in(clip: Clip) -> Iterable[str]:
-    return clip.tags or (event.label for event in clip.true_events)
 
 
 def _check_events(location: str, clip: Clip, resolution: Resolution, problems: Problems) -> None:
@@ -163,7 +159,7 @@ def _summarise_lengths(clips: Sequence[Clip]) -> dict[str, float]:
     seconds = [float(clip.audio.duration) for clip in clips]
     return {
         **{kind: kinds[kind] for kind in SUPERVISIONS},
-        "no event": sum(clip.supervision == "strong" and not clip.events for clip in clips),
+        "no event": sum(clip.supervision != "unlabelled" and not clip.true_tags for clip in clips),
         "minutes": sum(seconds) / 60,
         "shortest": min(seconds),
         "median": median(seconds),

@@ -103,6 +103,8 @@ class Clip:
         source: The name of the part of the data that the clip comes from, for use in quotas.
         frequencies: The lowest and highest frequency of each event in hertz, if they are known.
             NaN means that there is no bound.
+        absent: For a recording that was only partly reviewed, the spans in which a class is known
+            to be absent. Outside these and `events`, each class is unknown, and is not trained on.
 
     Examples:
         >>> import torch
@@ -125,6 +127,12 @@ class Clip:
     confidences: tuple[float, ...] | None = None
     source: str | None = None
     frequencies: tuple[tuple[float, float], ...] = field(default=(), compare=False)
+    absent: tuple[Event, ...] | None = None
+
+    @property
+    def true_tags(self) -> tuple[str, ...]:
+        """The classes that can be heard in the clip, from its weak or its strong labels."""
+        return tuple(sorted({*self.tags, *(event.label for event in self.true_events)}))
 
     @property
     def true_events(self) -> tuple[Event, ...]:
@@ -177,4 +185,6 @@ def fingerprint(clips: Sequence[Clip]) -> str:
         numbers = [f"{each:.3f}" for each in (clip.audio.duration, *(clip.confidences or ()))]
         digest.update(ascii((clip.id, clip.supervision, clip.tags, events, numbers)).encode())
         digest.update((clip.source or "").encode(errors="replace"))
+        if clip.absent is not None:
+            digest.update(ascii([f"{on:.3f} {off:.3f} {c}" for on, off, c in clip.absent]).encode())
     return digest.hexdigest()

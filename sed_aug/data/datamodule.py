@@ -39,6 +39,9 @@ class SEDDataModule(DataModule):
     1 for weak labels and 2 for none. If `quotas` names sources, those three numbers are in
     `supervision` (B,), and `groups` has positions in `sampler.groups.names`.
 
+    If some clips are only partly reviewed, `extra_strong["unknown"]` has the shape of `strong`. A
+    loss must leave out the frames in which it is above 0, unless `strong` is 1 there.
+
     Args:
         corpus: The clips. The default is `synthetic_scenes()`.
         front_end: Computes the features. The default is `LogMel.preset("desed")`. If it needs
@@ -56,6 +59,7 @@ class SEDDataModule(DataModule):
             `lengths` in samples instead of features, so that waveforms can be augmented.
             `extractor.extract(batch)` then computes the features.
         window_seconds: If set, longer clips are cut into equal windows of at most this length.
+            Training clips with weak labels stay whole, and the windows of others have no tags.
         quotas: How many clips of each kind or source a training batch has. See `ClipSampler`.
         bucket_by_length: Whether to put training clips of similar length in the same batch.
         balance_classes: Whether to draw training clips with rare classes more often.
@@ -113,7 +117,9 @@ class SEDDataModule(DataModule):
         if window_seconds is not None:
             seconds = arguments.positive("window_seconds", window_seconds)
             for split, clips in self.corpus.splits.items():
-                self._clips[split] = cut_into_windows(clips, seconds, self.label_seconds)
+                self._clips[split] = cut_into_windows(
+                    clips, seconds, self.label_seconds, cut_weak=split != "train"
+                )
         self.sampler = None
         if "train" in self._clips:
             self.sampler = ClipSampler(

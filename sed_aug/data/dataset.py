@@ -27,6 +27,7 @@ from sed_aug.scale import Scale
 from sed_aug.storage import atomic_write
 
 CACHE_VERSION = 1
+UNKNOWN = "unknown"  # the name of a stream in `extra_strong`
 _NOT_SETTINGS = {*vars(nn.Module()), "backend"}
 
 Features = tuple[Tensor, Scale]
@@ -76,6 +77,13 @@ class Labeller:
             span = self._frames_of(event, frames)
             soft[self.rows[event.label], span.start : span.stop] = confidence
         return labels * soft
+
+    def unknown(self, clip: Clip, feature_frames: int) -> Tensor:
+        """Return (K, frames), with 1 where nobody has said whether the class is present."""
+        frames = arguments.ceil_div(feature_frames, self.pool)
+        if clip.absent is None:
+            return torch.zeros(len(self.rows), frames)
+        return 1 - self._hard_labels((*clip.events, *clip.absent), frames)
 
     def events(self, clip: Clip, sample_rate: int) -> Tensor:
         """Return (E, 5): the class, the start and end in samples, and the bounds in hertz."""
@@ -180,6 +188,7 @@ class Example(NamedTuple):
     signal: Tensor  # features (F, T) or a waveform (N,), without padding; kept channels come first
     strong: Tensor
     weak: Tensor
+    unknown: Tensor | None  # like `strong`, if any clip is only partly reviewed
     events: Tensor | None  # in samples and hertz, if any clip has frequency bounds
     scale: Scale | None  # None for a waveform
     stored: dict[str, Tensor]  # embeddings and pseudo-labels, at the rate of `strong`
@@ -200,6 +209,7 @@ class ClipDataset(Dataset[Example]):
 
     def __post_init__(self) -> None:
         self._is_all_strong = all(clip.supervision == "strong" for clip in self.clips)
+        self._has_unknown = any(clip.absent is not None for clip in self.clips)
         has_bounds = any(clip.frequencies for clip in self.clips)
         self._has_events = has_bounds and self.front_end.band_hertz is not None
 
@@ -217,6 +227,7 @@ class ClipDataset(Dataset[Example]):
             frames = signal.shape[-1]
         strong = self.labeller.strong(clip.events, frames, clip.confidences)
         weak = self.labeller.weak(clip.events, clip.confidences, clip.tags)
+        unknown = self.labeller.unknown(clip, frames) if self._has_unknown else None
         recording, start = find_origin(clip)
         if recording is not clip:  # a centred front end has a frame past the end of the window
             inside = math.ceil(clip.audio.duration / self.labeller.frame_seconds - 1e-6)
@@ -228,9 +239,8 @@ class ClipDataset(Dataset[Example]):
         }
         rate = self.front_end.sample_rate
         events = self.labeller.events(clip, rate) if self._has_events else None
-        return Example(
-            clip.id, signal, strong, weak, events, scale, stored, self._group_fields(index)
-        )
+        group = self._group_fields(index)
+        return Example(clip.id, signal, strong, weak, unknown, events, scale, stored, group)
 
     def _group_fields(self, index: int) -> dict[str, int]:
         kind = SUPERVISIONS.index(self.clips[index].supervision)
@@ -278,6 +288,8 @@ class Collator:
                 batch["sample_rate"], frames = self.front_end.sample_rate, audio_frames
         if rows := [e.events for e in examples if e.events is not None]:
             batch["events"] = self._collate_events(rows)
+        if unknown := [e.unknown for e in examples if e.unknown is not None]:
+            batch["extra_strong"] = {UNKNOWN: _pad_and_stack(unknown, frames)}
         return batch | {
             "lengths": torch.tensor(lengths),
             "strong": _pad_and_stack([e.strong for e in examples], frames),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from operator import attrgetter
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from sed_aug.audio.files import (
     load_audio,
     stream_audio,
 )
+from sed_aug.data.checks import Problems
 from sed_aug.data.corpus import AudioFile, Clip, fingerprint
 
 _EXCERPT_SAMPLES = 1024
@@ -44,6 +45,15 @@ def find_copies(files: Iterable[tuple[Owner, AudioFile]]) -> list[list[tuple[Own
                 by_key[number, key(file)].append((owner, file))
         groups = [group for group in by_key.values() if len({owner for owner, _ in group}) > 1]
     return groups
+
+
+def file_of(clip: Clip) -> AudioFile:
+    return cast(AudioFile, clip.audio)
+
+
+def report_shared_recordings(splits: Mapping[str, Iterable[Clip]], problems: Problems) -> None:
+    for message in find_shared_recordings({s: map(file_of, each) for s, each in splits.items()}):
+        problems.error("recordings in two splits", message)
 
 
 def find_shared_recordings(splits: Mapping[str, Iterable[AudioFile]]) -> Iterator[str]:
@@ -96,6 +106,7 @@ def data_fingerprint(clips: Iterable[Clip], digests: Mapping[Path, str]) -> str:
             clip.supervision,
             tuple(sorted(clip.tags)),
             tuple(confidence for _, confidence in labels),
+            absent=clip.absent and tuple(sorted(clip.absent)),
         )
         described.append(fingerprint([in_order]))
     return hashlib.sha256("".join(sorted(described)).encode()).hexdigest()

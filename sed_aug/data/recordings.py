@@ -6,7 +6,7 @@ from copy import copy
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from sed_aug import arguments
 from sed_aug.audio.folders import find_audio_files
@@ -16,10 +16,10 @@ from sed_aug.data.annotations.readers import Names
 from sed_aug.data.annotations.reading import UNREADABLE, LabelReader, pause_garbage_collector
 from sed_aug.data.annotations.tables import LabelRow
 from sed_aug.data.checks import Problems, collect_problems
-from sed_aug.data.corpus import SPLITS, AudioFile, Clip, Corpus
-from sed_aug.data.identity import find_copies, find_shared_recordings
+from sed_aug.data.corpus import SPLITS, Clip, Corpus
+from sed_aug.data.identity import report_shared_recordings
 from sed_aug.data.indexing import EntryRows, Indexer
-from sed_aug.data.splitting import RandomlySplitCorpus, check_fractions, split_by_recording
+from sed_aug.data.splitting import check_fractions, split_randomly
 
 Entry = str | Path | Mapping[str, Any]
 Entries = Entry | Sequence[Entry] | None
@@ -64,8 +64,8 @@ def labelled_recordings(
         root: The folder that all other paths are relative to.
         train: The training entries, which can be strongly labelled, weakly labelled or unlabelled.
             None leaves a split out.
-        val: The validation entries. They need strong labels.
-        test: The test entries. They need strong labels.
+        val: The validation entries. They need strong labels or, for tagging, weak labels.
+        test: The test entries, which need the same.
         audio: The folder of the recordings, or a mapping from each split to its folder.
         classes: The classes, in the order of the labels' rows. The default is the classes of the
             first split, sorted.
@@ -124,9 +124,7 @@ def labelled_recordings(
         indexer.check_channels()
         for split, clips in splits.items():
             _check_split(split, clips, problems)
-        files = {split: map(_file_of, clips) for split, clips in splits.items()}
-        for message in find_shared_recordings(files):
-            problems.error("recordings in two splits", message)
+        report_shared_recordings(splits, problems)
     return Corpus(indexer.classes, splits)
 
 
@@ -139,6 +137,7 @@ def folder_recordings(
     classes: Sequence[str] | None = None,
     decode: bool = True,
     *,
+    split_by: str = "recording",
     channel: int | None = None,
     channels: int | str | None = None,
     missing: str = "error",
@@ -154,19 +153,22 @@ def folder_recordings(
 ) -> Corpus:
     r"""Build a corpus from one folder or table, and split it randomly by recording.
 
-    Copies of a recording stay in one split. Recordings without strong labels go to training.
+    Copies of a recording stay in one split. Recordings without labels go to training, and so do
+    those with weak labels, unless no recording has an event.
 
     Args:
         root: A folder of recordings with their label files, or one table. At least one recording
             with events is needed for each split.
         audio: The folder of the recordings, relative to the folder of the labels. By default they
             are next to the labels, or else in a folder `audio` next to the table.
-        val_share: The approximate fraction of the strongly labelled recordings for validation.
-        test_share: The approximate fraction of the strongly labelled recordings for testing.
+        val_share: The approximate fraction of the other recordings for validation.
+        test_share: The approximate fraction of the other recordings for testing.
         seed: The seed of the split. A recording's split depends on the seed and on its name.
         classes: The classes, in the order of the labels' rows. The default is all classes in the
             labels, sorted.
         decode: As for `labelled_recordings`.
+        split_by: What stays in one split: a "recording", a "folder", or all recordings in whose
+            names a regular expression finds the same text, such as the site or the day.
         channel: As for `labelled_recordings`.
         channels: As for `labelled_recordings`.
         missing: As for `labelled_recordings`.
@@ -205,6 +207,8 @@ def folder_recordings(
         indexer = Indexer(problems, classes, decode, missing, channel, channels)
         options = ReadOptions(format, columns or {}, label, label_column)
         reader = LabelReader(problems, options, names, ignore, pattern, folder)
+        if audio is None and root.is_dir():
+            _refuse_class_folders(root, reader)
         entry = {"labels": labels, "audio": "." if audio is None else audio}
         found = _read_entry(entry, folder, None, reader, no_labels)
         if audio is None and (folder / "audio").is_dir():
@@ -219,19 +223,17 @@ def folder_recordings(
         indexer.choose_classes([[found]])
         clips = indexer.make_clips([found])
         indexer.check_channels()
-        copies = find_copies((clip.id, _file_of(clip)) for clip in clips)
-        groups = [[name for name, _ in group] for group in copies]
-        try:
-            splits = split_by_recording(clips, fractions, seed, groups)
-        except ValueError as error:
-            splits = {"train": clips}
-            if not problems.errors:  # fixing those may add enough recordings
-                problems.error("too few recordings", f"{root}: {error}")
-    return RandomlySplitCorpus(indexer.classes, splits, clips, fractions, seed, groups)
+        corpus = split_randomly(root, indexer.classes, clips, fractions, seed, split_by, problems)
+    return corpus
 
 
-def _file_of(clip: Clip) -> AudioFile:
-    return cast(AudioFile, clip.audio)
+def _refuse_class_folders(root: Path, reader: LabelReader) -> None:
+    folders = {path.parent for path in find_audio_files(root)} - {root}
+    if len(folders) > 1 and not reader.find_label_files(root):
+        raise ValueError(
+            f"{root} holds folders of recordings, but no label file. If each folder is a class, "
+            "use data=class_folders"
+        )
 
 
 def _as_list(split: str, entries: Entry | Sequence[Entry]) -> list[Entry]:
@@ -245,12 +247,12 @@ def _as_list(split: str, entries: Entry | Sequence[Entry]) -> list[Entry]:
 def _check_split(split: str, clips: Sequence[Clip], problems: Problems) -> None:
     if not clips and not problems.errors:
         problems.error("empty splits", f"none of the recordings of {split} exists")
-    others = [clip for clip in clips if clip.supervision != "strong"]
+    others = [clip for clip in clips if clip.supervision == "unlabelled"]
     if others and split != "train":
         problems.error(
             "splits that cannot be scored",
-            f"{split} needs events with times, but {len(others)} of its recordings have none, "
-            f"such as the {others[0].supervision} {others[0].id}",
+            f"{split} needs labels, but {len(others)} of its recordings have none, "
+            f"such as the unlabelled {others[0].id}",
         )
 
 

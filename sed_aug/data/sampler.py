@@ -203,8 +203,6 @@ def _rank_and_world_size() -> tuple[int, int]:
 
 
 def _class_balance_weights(clips: Sequence[Clip]) -> list[float]:
-    classes = [
-        sorted({*clip.tags, *(event.label for event in clip.true_events)}) or [""] for clip in clips
-    ]
+    classes = [clip.true_tags or ("",) for clip in clips]
     counts = Counter(name for names in classes for name in names)
     return [sum(1 / counts[name] for name in names) for names in classes]

@@ -1,19 +1,23 @@
 """Splitting recordings randomly into training, validation and test sets.
 
-Copies stay together, each split gets as many classes as possible, and adding a recording moves
+Copies, sites or days stay together, each split gets as many classes as possible, and adding a recording moves
 few others.
 """
 
 import hashlib
 import math
 import posixpath
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from sed_aug import arguments
+from sed_aug.data.checks import Problems
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
+from sed_aug.data.identity import file_of, find_copies
 
 _SIZE_TOLERANCE = 0.5  # a split can be this much smaller or larger than requested
 _RARE_CLASS_PRIORITY = "train", "test", "val"  # the first splits get a rare class first
@@ -27,6 +31,57 @@ class RandomlySplitCorpus(Corpus):
     fractions: Mapping[str, float]
     seed: int
     groups: Sequence[Sequence[str]]
+    split_by: str = "recording"
+    given: Mapping[str, Sequence[Clip]] = field(default_factory=dict, repr=False)  # other splits
+
+
+def split_randomly(
+    root: Path,
+    classes: Sequence[str],
+    clips: list[Clip],
+    fractions: Mapping[str, float],
+    seed: int,
+    split_by: str,
+    problems: Problems,
+    names: Mapping[str, str] | None = None,
+) -> RandomlySplitCorpus:
+    """Split the files of `root`. `split_by` looks at the clips' ids, or at their `names`."""
+    copies = find_copies((clip.id, file_of(clip)) for clip in clips)
+    by_key = defaultdict(list)
+    for clip in clips if split_by != "recording" else ():
+        if (key := find_group((names or {}).get(clip.id, clip.id), split_by)) is None:
+            message = f"split_by={split_by!r} finds nothing in the name of {file_of(clip).path}"
+            problems.error("names without a group", message)
+        by_key[key].append(clip.id)
+    groups = [*([name for name, _ in group] for group in copies), *by_key.values()]
+    try:
+        splits = split_by_recording(clips, fractions, seed, groups)
+    except ValueError as error:
+        splits = {"train": clips}
+        if by_key:
+            error = ValueError(
+                f"split_by={split_by!r} makes the groups {', '.join(map(repr, [*by_key][:5]))}, "
+                f"and at least {len(fractions) + 1} of them must hold labelled sounds"
+            )
+        if not problems.errors:  # fixing those may add enough recordings
+            problems.error("too few recordings", f"{root}: {error}")
+    return RandomlySplitCorpus(classes, splits, clips, fractions, seed, groups, split_by)
+
+
+def find_group(name: str, split_by: str) -> str | None:
+    """Return the folder of `name`, or what a pattern finds in its file's name or else its path."""
+    folder, file = posixpath.split(name)
+    if split_by == "folder":
+        return folder
+    try:
+        pattern = re.compile(str(split_by))
+    except re.error as error:
+        raise ValueError(
+            f"split_by must be recording, folder or a regular expression, got {split_by!r}: {error}"
+        ) from None
+    if not (found := pattern.search(file) or pattern.search(name)):
+        return None
+    return " ".join(filter(None, found.groups())) or found[0] or None
 
 
 def check_fractions(val: float, test: float) -> dict[str, float]:
@@ -49,22 +104,21 @@ def split_by_recording(
 ) -> dict[str, list[Clip]]:
     """Split clips by a hash of their names. The lowest go to "val", and the highest to "test".
 
-    Every split gets a recording with events. Recordings without strong labels go to "train".
+    Every split gets a recording with events. Recordings without labels go to "train", and so do
+    those with weak labels, unless no recording has an event.
 
     Args:
         groups: Lists of the ids of clips that must stay together, such as copies of a recording.
         fixed: The split of each clip that already has one, by id.
         spread_classes: Whether to move recordings afterwards to splits that lack their classes.
     """
-    # A group is represented by the first of its names.
-    name_of = {clip.id: clip.id for clip in clips}
-    for group in groups:
-        name_of.update(dict.fromkeys(group, min(group)))
+    name_of = _name_groups(clips, groups)
+    scored = ("strong",) if any(clip.events for clip in clips) else ("strong", "weak")
     classes: dict[str, set[str]] = defaultdict(set)
     settled = {name_of[name]: split for name, split in (fixed or {}).items()}
     for clip in clips:
-        classes[name_of[clip.id]].update(event.label for event in clip.true_events)
-        if clip.supervision != "strong" or (fixed or {}).get(clip.id) == "train":
+        classes[name_of[clip.id]].update(clip.true_tags if clip.supervision in scored else ())
+        if clip.supervision not in scored or (fixed or {}).get(clip.id) == "train":
             settled[name_of[clip.id]] = "train"
     hashes = {name: _hash_name(name, seed) for name in classes if name not in settled}
     distances = {
@@ -81,14 +135,26 @@ def split_by_recording(
         for split in SPLITS
         if split == "train" or split in fractions
     }
-    if not all(any(clip.true_events for clip in each) for each in splits.values()):
+    if not all(any(classes[name_of[clip.id]] for clip in each) for each in splits.values()):
         raise ValueError(
             f"splitting into train, {' and '.join(fractions) or 'nothing else'} takes at least "
-            f"{len(fractions) + 1} different recordings with events, and there are "
+            f"{len(fractions) + 1} different recordings with {'tags' if 'weak' in scored else 'events'}, "
+            "and there are "
             f"{sum(bool(classes[name]) for name in hashes)}. Add more, "
             "or cut a long one into several files"
         )
     return splits
+
+
+def _name_groups(clips: Sequence[Clip], groups: Iterable[Sequence[str]]) -> dict[str, str]:
+    """Map each id to the first name in its group. Groups that share a clip are one group."""
+    members = {clip.id: [clip.id] for clip in clips}
+    for group in groups:
+        parts = {id(members[name]): members[name] for name in group}
+        joined = [name for part in parts.values() for name in part]
+        joined.sort()
+        members.update(dict.fromkeys(joined, joined))
+    return {name: group[0] for name, group in members.items()}
 
 
 def _assign_by_hash(

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from sed_aug import arguments
-from sed_aug.data.checks import raise_problems
 from sed_aug.data.corpus import Audio, Clip, Corpus, count_kept_channels, load_span
 from sed_aug.events import Event
 
@@ -37,49 +36,73 @@ def find_origin(clip: Clip) -> tuple[Clip, float]:
     return clip, 0
 
 
-def cut_into_windows(clips: Sequence[Clip], seconds: float, frame_seconds: float) -> list[Clip]:
-    """Cut the clips that are longer than `seconds` into equal windows on the label frames."""
+def cut_into_windows(
+    clips: Sequence[Clip], seconds: float, frame_seconds: float, cut_weak: bool = False
+) -> list[Clip]:
+    """Cut the clips that are longer than `seconds` into equal windows on the label frames.
+
+    Tags do not say what each window holds, so clips with weak labels stay whole unless `cut_weak`.
+    Of a partly reviewed recording, only the windows in which something is known are kept.
+    """
     max_frames = int((seconds + _ROUNDING_SECONDS) / frame_seconds)
     if not max_frames:
         raise ValueError(
             f"window_seconds must be at least one label frame ({frame_seconds} s), got {seconds}"
         )
-    is_long = [clip.audio.duration > seconds + _ROUNDING_SECONDS for clip in clips]
-    raise_problems(
-        [
-            f"{clip.id} lasts {clip.audio.duration:.1f} s and has only weak labels, which do not "
-            f"say what each window holds: raise window_seconds from {seconds:g}"
-            for clip, long in zip(clips, is_long, strict=True)
-            if long and clip.supervision == "weak"
-        ]
-    )
-    return [
-        window
-        for clip, long in zip(clips, is_long, strict=True)
-        for window in (_cut_clip(clip, max_frames, frame_seconds) if long else [clip])
-    ]
+    windows: list[Clip] = []
+    for clip in clips:
+        is_long = clip.audio.duration > seconds + _ROUNDING_SECONDS
+        is_cut = is_long and (cut_weak or clip.supervision != "weak")
+        windows += _cut_clip(clip, max_frames, frame_seconds) if is_cut else [clip]
+    return windows
 
 
 def _cut_clip(clip: Clip, max_frames: int, frame_seconds: float) -> Iterator[Clip]:
     frames = math.ceil((clip.audio.duration - _ROUNDING_SECONDS) / frame_seconds)
     count = math.ceil(frames / max_frames)
     starts = [frames * number // count * frame_seconds for number in range(count)]
-    ends = [*starts[1:], clip.audio.duration]
-    waiting = sorted(range(len(clip.events)), key=lambda at: clip.events[at].onset, reverse=True)
+    spans = list(zip(starts, [*starts[1:], clip.audio.duration], strict=True))
+    for (start, end), events, absent in zip(
+        spans, _cut_events(clip.events, spans), _cut_events(clip.absent or (), spans), strict=True
+    ):
+        if clip.absent is None or events or absent:
+            yield dataclasses.replace(
+                clip,
+                id=f"{clip.id}@{start:.3f}",
+                audio=AudioWindow(clip, start, end - start),
+                events=tuple(events.values()),
+                tags=(),
+                confidences=clip.confidences and tuple(clip.confidences[at] for at in events),
+                frequencies=clip.frequencies and tuple(clip.frequencies[at] for at in events),
+                absent=clip.absent and tuple(absent.values()),
+            )
+
+
+def _cut_events(
+    events: Sequence[Event], spans: Sequence[tuple[float, float]]
+) -> Iterator[dict[int, Event]]:
+    """Yield the parts of the events in each of the consecutive spans, by their positions."""
+    waiting = sorted(range(len(events)), key=lambda at: events[at].onset, reverse=True)
     active: list[int] = []
-    for start, end in zip(starts, ends, strict=True):
-        while waiting and clip.events[waiting[-1]].onset < end - _ROUNDING_SECONDS:
+    for start, end in spans:
+        while waiting and events[waiting[-1]].onset < end - _ROUNDING_SECONDS:
             active.append(waiting.pop())
-        active = [at for at in active if clip.events[at].offset > start + _ROUNDING_SECONDS]
-        events = tuple(
-            Event(max(onset - start, 0.0), min(offset, end) - start, label)
-            for onset, offset, label in (clip.events[at] for at in active)
-        )
-        confidences = clip.confidences and tuple(clip.confidences[at] for at in active)
-        bounds = clip.frequencies and tuple(clip.frequencies[at] for at in active)
-        audio = AudioWindow(clip, start, end - start)
-        name = f"{clip.id}@{start:.3f}"
-        yield Clip(name, audio, events, clip.supervision, (), confidences, clip.source, bounds)
+        active = [at for at in active if events[at].offset > start + _ROUNDING_SECONDS]
+        yield {
+            at: Event(max(onset - start, 0.0), min(offset, end) - start, label)
+            for at, (onset, offset, label) in ((at, events[at]) for at in active)
+        }
+
+
+def keep_only_tags(corpus: Corpus) -> Corpus:
+    """Replace the events of each fully labelled clip by its tags."""
+
+    def convert(clip: Clip) -> Clip:
+        if clip.supervision != "strong" or clip.absent is not None:
+            return clip
+        return Clip(clip.id, clip.audio, (), "weak", clip.true_tags, source=clip.source)
+
+    return Corpus(corpus.classes, {s: [*map(convert, each)] for s, each in corpus.splits.items()})
 
 
 @dataclass(frozen=True)
@@ -144,9 +167,8 @@ def subsample_labels(corpus: Corpus, strong: int, weak: int = 0) -> Corpus:
         )
     for rank, number in enumerate(np.random.default_rng(0).permutation(labelled)[strong:]):
         clip = clips[number]
-        tags = tuple(sorted({event.label for event in clip.true_events}))
         clips[number] = (
-            Clip(clip.id, clip.audio, (), "weak", tags)
+            Clip(clip.id, clip.audio, (), "weak", clip.true_tags)
             if rank < weak
             else Clip(clip.id, clip.audio, (), "unlabelled")
         )

@@ -18,7 +18,10 @@ from sed_aug.training.provenance import Provenance
 
 _OWN_SOURCES = [
     f"sed_aug.data.{name}"
-    for name in ("folder_recordings", "folder_scenes", "labelled_recordings", "synthetic_scenes")
+    for name in (
+        *("class_folder_clips", "folder_recordings", "labelled_recordings"),
+        *("folder_scenes", "synthetic_scenes"),
+    )
 ]
 
 

@@ -125,7 +125,7 @@ class Provenance:
             for clip in corpus.clips:
                 split = self._history.held_out.get(self._get_digest(clip), "train")
                 splits.setdefault(split, []).append(clip)
-            self.corpus = replace(corpus, splits=splits)
+            self.corpus = replace(corpus, splits={**splits, **corpus.given})
 
     def _restore_legacy_split(self, resumed: Path) -> None:
         if isinstance(corpus := self.corpus, RandomlySplitCorpus):
@@ -160,7 +160,7 @@ class Provenance:
                 splits = split_by_recording(
                     corpus.clips, corpus.fractions, corpus.seed, corpus.groups, each
                 )
-                self.corpus = replace(corpus, splits=splits)
+                self.corpus = replace(corpus, splits={**splits, **corpus.given})
                 return
         if trained:
             raise ValueError(

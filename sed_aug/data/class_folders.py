@@ -1,0 +1,175 @@
+"""Building a corpus from one folder of clips for each class."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from sed_aug import arguments
+from sed_aug.audio.folders import find_audio_files
+from sed_aug.data.annotations.cells import parse_label
+from sed_aug.data.annotations.tables import LabelRow
+from sed_aug.data.checks import Problems, collect_problems, raise_problems
+from sed_aug.data.corpus import SPLITS, Clip, Corpus
+from sed_aug.data.identity import file_of, find_copies, report_shared_recordings
+from sed_aug.data.indexing import EntryRows, Indexer
+from sed_aug.data.splitting import check_fractions, split_randomly
+
+_BACKGROUND = re.compile(r"_?backgrounds?([ _-]?noise)?_?", re.IGNORECASE)
+_SPLIT_OF_FOLDER = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+
+
+class _Place(NamedTuple):
+    """What the folders say about a clip."""
+
+    split: str
+    tag: str  # empty for background
+    name: str  # the path inside the folder of its class
+
+
+def class_folder_clips(
+    root: str | Path,
+    background: str | Path | None = None,
+    val_share: float = 0.15,
+    test_share: float = 0.15,
+    seed: int = 0,
+    classes: Sequence[str] | None = None,
+    decode: bool = True,
+    *,
+    split_by: str = "recording",
+    channel: int | None = None,
+    channels: int | str | None = None,
+    problems: Problems | None = None,
+) -> Corpus:
+    """Build a corpus of tagged clips from one folder for each class.
+
+    A clip that is in the folders of several classes is one clip with several tags.
+
+    Args:
+        root: The folder of the class folders. It can also hold `train`, `val` and `test`, each
+            with class folders. A split that is not there is drawn at random from the others.
+        background: The folder of clips that have no class, relative to the class folders or to
+            `root`. By default it is the one called "background", if there is one.
+        val_share: As for `folder_recordings`.
+        test_share: As for `folder_recordings`.
+        seed: As for `folder_recordings`.
+        classes: The classes, in the order of the labels' rows. The default is the names of the
+            folders, sorted.
+        decode: As for `labelled_recordings`.
+        split_by: As for `folder_recordings`. "folder" means a folder inside the class folders, so
+            that `wren/north` and `robin/north` stay together.
+        channel: As for `labelled_recordings`.
+        channels: As for `labelled_recordings`.
+        problems: Used by `check-data`, to collect the problems instead of raising an error.
+
+    Returns:
+        The corpus, whose clips have weak labels.
+
+    Raises:
+        ValueError: If the audio has errors, or two splits share a recording.
+
+    Examples:
+        >>> from pathlib import Path
+        >>> import soundfile
+        >>> from sed_aug.data import class_folder_clips
+        >>> for number, name in enumerate(["owl", "wren"] * 3, start=1):
+        ...     Path("clips", name).mkdir(parents=True, exist_ok=True)
+        ...     soundfile.write(f"clips/{name}/{number}.wav", [number / 10, 0] * 8000, 16000)
+        >>> [clip.tags for clip in class_folder_clips("clips").splits["test"]]
+        [('owl',), ('wren',)]
+    """
+    root, fractions = Path(str(root)), check_fractions(val_share, test_share)
+    seed = arguments.integer("seed", seed)
+    places, rows = _find_places(root, background), defaultdict(list)
+    for name, place in places.items():
+        rows[place.split].append(LabelRow(root, 0, name, event_label=place.tag, supervision="weak"))
+    with collect_problems(problems) as problems:
+        indexer = Indexer(problems, classes, decode, "error", channel, channels)
+        entries = {split: [EntryRows(rows[split], root)] for split in SPLITS if split in rows}
+        indexer.choose_classes(entries.values())
+        given = {s: _merge_copies(indexer.make_clips(e), problems) for s, e in entries.items()}
+        indexer.check_channels()
+        report_shared_recordings(given, problems)
+        fractions = {split: each for split, each in fractions.items() if split not in given}
+        clips, names = given.pop("train", []), {name: at.name for name, at in places.items()}
+        corpus = split_randomly(
+            root, indexer.classes, clips, fractions, seed, split_by, problems, names
+        )
+    return replace(corpus, splits={**corpus.splits, **given}, given=given)
+
+
+def find_class_files(
+    root: str | Path, background: str | Path | None = None
+) -> dict[str, tuple[str, ...]]:
+    """Return the tags of each clip, by its path relative to `root`. See `class_folder_clips`."""
+    places = _find_places(Path(root), background)
+    return {name: (place.tag,) if place.tag else () for name, place in places.items()}
+
+
+def _find_places(root: Path, background: str | Path | None) -> dict[str, _Place]:
+    if not root.is_dir():
+        raise FileNotFoundError(f"there is no folder {root}, which should hold the class folders")
+    paths = [path.relative_to(root) for path in find_audio_files(root)]
+    nested = {path.parts[0] for path in paths if len(path.parts) > 2}
+    splits = [name for name in nested if name.lower() in _SPLIT_OF_FOLDER]
+    # One such folder among others is a class, such as the sound of a train.
+    is_split = len(splits) > 1 or {*splits} == {path.parts[0] for path in paths}
+    places = {}
+    for folder in _find_backgrounds(root, splits if is_split else [], background):
+        for file in find_audio_files(folder):
+            name, inside = Path(os.path.relpath(file, root)), file.relative_to(folder)
+            split = _find_split(name) or _find_split(inside) if is_split else None
+            inside = Path(*inside.parts[1:]) if is_split and _find_split(inside) else inside
+            places[name.as_posix()] = _Place(split or "train", "", inside.as_posix())
+    if background is not None and not places:
+        raise FileNotFoundError(f"there is no background folder {root / str(background)} of clips")
+    problems = []
+    for path in paths:
+        if path.as_posix() in places:
+            continue
+        tag, *rest = path.parts[is_split:] or [""]
+        if not (split := _find_split(path) if is_split else "train"):
+            problems.append(f"{root / path} is in none of the folders train, val and test")
+        elif not rest:
+            problems.append(f"{root / path} is not in a folder of its class: move it into one")
+        else:
+            places[path.as_posix()] = _Place(split, parse_label(tag), "/".join(rest))
+    raise_problems(problems)
+    if not any(place.tag for place in places.values()):
+        raise ValueError(f"{root} must hold a folder of audio files for each class, and has none")
+    return dict(sorted(places.items()))
+
+
+def _find_backgrounds(root: Path, splits: list[str], background: str | Path | None) -> list[Path]:
+    parents = [root, *(root / name for name in splits)]
+    if background is None:
+        folders = [p for each in parents for p in each.iterdir() if _BACKGROUND.fullmatch(p.name)]
+    else:
+        folders = [each / str(background) for each in parents]
+    return [folder for folder in folders if folder.is_dir()]
+
+
+def _find_split(path: Path) -> str | None:
+    return _SPLIT_OF_FOLDER.get(path.parts[0].lower()) if len(path.parts) > 1 else None
+
+
+def _merge_copies(clips: list[Clip], problems: Problems) -> list[Clip]:
+    by_id = {clip.id: clip for clip in clips}
+    for group in find_copies((clip.id, file_of(clip)) for clip in clips):
+        first, *others = copies = [by_id[name] for name, _ in group]
+        tags = tuple(sorted({tag for clip in copies for tag in clip.tags}))
+        if tags and not all(clip.tags for clip in copies):
+            paths = " and ".join(str(file.path) for _, file in group)
+            message = f"{paths} have the same samples, but only one is background: delete one"
+            problems.error("recordings labelled twice", message)
+        by_id[first.id] = replace(first, tags=tags)
+        for clip in others:
+            del by_id[clip.id]
+    return list(by_id.values())
