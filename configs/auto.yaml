@@ -1,5 +1,5 @@
 # @package _global_
-# What data=folder and data=tables add. Each `auto` is derived from the training split.
+# What data=folder, tables and class_folders add. Each `auto` is derived from the training split.
 defaults:
   - _self_
   - override /features: auto

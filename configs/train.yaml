@@ -12,7 +12,8 @@ defaults:
   - override hydra/job_logging: stdout  # the run opens its log once it has claimed its folder
 
 seed: 0  # weights, order of clips and augmentation; scenes have data.seed
-monitor: psds1  # the validation score that picks the checkpoint
+task: auto  # detection or tagging; auto is tagging if the data has only tags
+monitor: auto  # the validation score that picks the checkpoint; auto is psds1, or map for tagging
 
 checkpoint: null  # a checkpoint or run folder whose weights to start from
 assume_unseen: false  # for an older checkpoint whose data is gone: none of this data trained it
@@ -26,6 +27,7 @@ data:
   batch_size: 16
   quotas: null  # {strong: N, weak: N, unlabelled: N} in each batch, or names of sources
   keep_labels: null  # {strong: N, weak: N}: the other training clips lose their labels
+  reviews: null  # reviewed detections to train on too: a folder or Raven table, or a list of them
   window_seconds: 30
   bucket_by_length: false
   balance_classes: false

@@ -6,6 +6,7 @@ root: ???
 audio: null
 val_share: 0.15
 test_share: 0.15
+split_by: recording  # or folder, or a regular expression that finds the site or day in a name
 seed: 0
 classes: null
 decode: true

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sed_aug.commands.hydra_app import refuse_dated_folder, run_app
 from sed_aug.training import train
-from sed_aug.training.config import RunConfig
+from sed_aug.training.config import AUTO, RunConfig
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -15,7 +15,8 @@ def _train(config: RunConfig, folder: Path) -> float:
     """Return the best validation score, which a sweeper maximises."""
     if config.resume:
         refuse_dated_folder(config)
-    return train(config, output=folder).metrics["validation"][config.monitor]
+    scores = train(config, output=folder).metrics["validation"]
+    return next(iter(scores.values())) if config.monitor == AUTO else scores[config.monitor]
 
 
 if __name__ == "__main__":  # how Lightning starts the other ranks of `sed-aug train`

@@ -1,7 +1,7 @@
 """Splitting recordings randomly into training, validation and test sets.
 
-Copies, sites or days stay together, each split gets as many classes as possible, and adding a recording moves
-few others.
+Copies, sites or days stay together, each split gets as many classes as possible, and adding a
+recording moves few others.
 """
 
 import hashlib
@@ -57,14 +57,14 @@ def split_randomly(
     try:
         splits = split_by_recording(clips, fractions, seed, groups)
     except ValueError as error:
-        splits = {"train": clips}
+        splits, message = {"train": clips}, str(error)
         if by_key:
-            error = ValueError(
+            message = (
                 f"split_by={split_by!r} makes the groups {', '.join(map(repr, [*by_key][:5]))}, "
                 f"and at least {len(fractions) + 1} of them must hold labelled sounds"
             )
         if not problems.errors:  # fixing those may add enough recordings
-            problems.error("too few recordings", f"{root}: {error}")
+            problems.error("too few recordings", f"{root}: {message}")
     return RandomlySplitCorpus(classes, splits, clips, fractions, seed, groups, split_by)
 
 
@@ -136,10 +136,10 @@ def split_by_recording(
         if split == "train" or split in fractions
     }
     if not all(any(classes[name_of[clip.id]] for clip in each) for each in splits.values()):
+        labels = "events" if scored == ("strong",) else "events or tags"
         raise ValueError(
             f"splitting into train, {' and '.join(fractions) or 'nothing else'} takes at least "
-            f"{len(fractions) + 1} different recordings with {'tags' if 'weak' in scored else 'events'}, "
-            "and there are "
+            f"{len(fractions) + 1} different recordings with {labels}, and there are "
             f"{sum(bool(classes[name]) for name in hashes)}. Add more, "
             "or cut a long one into several files"
         )

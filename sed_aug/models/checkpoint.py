@@ -43,6 +43,7 @@ ADDED_CRNN_OPTIONS = {
 }
 _ADDED_OPTIONS: dict[str, Mapping[str, Any]] = {
     IMPORT_PATHS["crnn"]: ADDED_CRNN_OPTIONS,
+    "sed_aug.data.folder_recordings": {"split_by": "recording"},
     "sed_aug.SpeedChange": {"keep_length": True},
     "sed_aug.TimeStretch": {"keep_length": True},
 }
@@ -90,7 +91,7 @@ def upgrade(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 def upgrade_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings of any release with today's import paths, and the newer options."""
-    upgraded = use_import_paths(settings)
+    upgraded = {"task": "detection", **use_import_paths(settings)}
     for node in find_targets(upgraded):
         added = _ADDED_OPTIONS.get(str(node["_target_"]), {})
         node |= {name: value for name, value in added.items() if name not in node}

@@ -1,5 +1,6 @@
-"""Pictures of a detector's results: its PSD-ROC curves, and its scores beside the true events."""
+"""Pictures of results: PSD-ROC curves, scores beside the true events, and confused classes."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ from sed_aug.events import Event, merge_overlaps
 from sed_aug.metrics.clip_scores import ClipScores, detect_events
 from sed_aug.metrics.packing import Durations, PackedScores, Scores, Truth
 from sed_aug.metrics.roc import PSDS1, PSDS2, compute_roc
+from sed_aug.metrics.tagging import Tags, TagScores
 from sed_aug.pictures import style
 
 MAX_ROWS = 8
+_MAX_CONFUSED = 30
 _WIDTH, _ROW, _GAP = 10, 0.4, 0.62  # inches
 # As fractions of a row's height from its top: the scores 0 and 1, and the bar of detections.
 _ZERO, _ONE, _BAR = 0.74, 0.1, (0.8, 0.13)
@@ -65,6 +68,47 @@ def psd_roc_figure(
     figure.axes[0].set_ylabel(
         "true positive rate\n(mean minus standard deviation)", size=style.NORMAL
     )
+    return figure
+
+
+def confusion_figure(scores: TagScores, truth: Tags, classes: Sequence[str]) -> Figure:
+    """Draw how often each class has the top score in the clips of each tag.
+
+    With more than 30 classes, it shows those that are confused most often.
+
+    Args:
+        scores: One score for each class, by clip id.
+        truth: The tags of the same clips. A clip whose top class is one of them counts only there.
+        classes: The name of each score.
+
+    Examples:
+        >>> from sed_aug.pictures import confusion_figure
+        >>> scores, truth = {"a": [0.9, 0.2], "b": [0.6, 0.4]}, {"a": ["dog"], "b": ["cat"]}
+        >>> confusion_figure(scores, truth, ["dog", "cat"]).savefig("confusion.png")
+    """
+    rows, counts = {name: row for row, name in enumerate(classes)}, Counter[tuple[int, int]]()
+    for clip_id, values in scores.items():
+        top, true = int(np.argmax(values)), [rows[tag] for tag in truth[clip_id]]
+        counts.update((row, top) for row in ([top] if top in true else true))
+    errors = Counter(at for pair in counts.elements() if pair[0] != pair[1] for at in pair)
+    shown = sorted(sorted(rows.values(), key=lambda row: -errors[row])[:_MAX_CONFUSED])
+    table = np.array([[counts[row, column] for column in shown] for row in shown])
+    names = [style.shorten(classes[row]) for row in shown]
+    margin, size = style.estimate_width(names) + 0.3, max(0.32 * len(shown), 2.5)
+    figure = style.make_page(margin + size + 0.3, margin + size + 0.4)
+    axes = style.add_panel(figure, margin, 0.4, size, size)
+    fractions = table / table.sum(1, keepdims=True).clip(min=1)
+    axes.pcolormesh(fractions, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(table):
+        colour = "white" if fractions[row, column] > 0.5 else style.INK
+        text: dict[str, Any] = {"ha": "center", "va": "center", "size": style.SMALL}
+        axes.text(column + 0.5, row + 0.5, str(table[row, column]), color=colour, **text)
+    style.name_rows(axes, names)
+    axes.set_xticks(np.arange(len(names)) + 0.5, names, rotation=90, parse_math=False)
+    axes.set_xlabel("class with the top score", size=style.NORMAL)
+    axes.set_ylabel("true tag", size=style.NORMAL)
+    style.add_caption(axes, "Clips", bold=True)
+    style.add_caption(axes, style.describe_hidden_classes(len(classes) - len(shown)), right=True)
     return figure
 
 

@@ -214,7 +214,9 @@ class AutoSettings:
         return cut_into_windows(data.clips, arguments.positive("window_seconds", seconds), frame)
 
     def _derive_weak_weight(self, windows: Sequence[Clip]) -> None:
-        if any(clip.supervision == "weak" for clip in windows):
+        if self.config.task == "tagging":
+            self._derive("optim.weak_weight", 1.0, "the task is tagging")
+        elif any(clip.supervision == "weak" for clip in windows):
             self._derive(
                 "optim.weak_weight", _DEFAULT_WEAK_WEIGHT, "some clips have only weak labels"
             )

@@ -32,7 +32,8 @@ from sed_aug.training.network import (
 from sed_aug.training.overrides import instantiate_section
 from sed_aug.training.provenance import Provenance
 from sed_aug.training.resuming import inherit_settings
-from sed_aug.training.scoring import Scorer
+from sed_aug.training.scoring import SCORERS
+from sed_aug.training.task import choose_task
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ def build(config: RunConfig, corpus: Corpus | None = None, resumed: Path | None 
         if not isinstance(kept, Mapping):
             raise TypeError(f"data.keep_labels must be {{strong: N, weak: N}}, got {kept!r}")
         corpus = subsample_labels(corpus, **kept)
+    config, corpus = choose_task(config, corpus)
 
     auto = AutoSettings(config, corpus)
     built = build_network(auto, corpus, has_weights=bool(resumed or config.checkpoint))
@@ -101,7 +103,7 @@ def build_module(parts: RunParts) -> tuple[Detector, Callback]:
     """Return the LightningModule, and the callback that augments its batches."""
     config, chain, data, network = parts.config, parts.chain, parts.data, parts.built.network
     load_initial_weights(parts.built, config, data.classes)
-    scorer = Scorer(data.classes, data.label_seconds, config.scoring)
+    scorer = SCORERS[config.task](data.classes, data.label_seconds, config.scoring)
     settings = select_stored_settings(config.to_dict())
     if config.teacher is not None:
         module = MeanTeacher(network, scorer, settings, config.optim, config.teacher)

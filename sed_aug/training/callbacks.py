@@ -17,7 +17,6 @@ from lightning.pytorch.plugins import TorchCheckpointIO
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torch import Tensor
 
-from sed_aug import pictures
 from sed_aug.models.checkpoint import RECORD_KEY, load_checkpoint
 from sed_aug.storage import atomic_write
 from sed_aug.training.detector import Detector
@@ -163,11 +162,7 @@ class DrawResults(Callback):
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
-            scorer = cast(Detector, pl_module).scorer
-            split = scorer.scores, scorer.truth, scorer.classes
-            pictures.psd_roc_figure(*split).savefig(self.folder / "psd_roc.png")
-            figure = pictures.detections_figure(*split, scorer.threshold)
-            figure.savefig(self.folder / "detections.png")
+            cast(Detector, pl_module).scorer.draw(self.folder)
 
 
 class LeaveProcessGroup(Callback):

@@ -94,7 +94,8 @@ class RunConfig:
     """
 
     seed: int = 0
-    monitor: str = "psds1"
+    task: Literal["detection", "tagging", "auto"] = "auto"
+    monitor: str = AUTO
     checkpoint: str | None = None
     assume_unseen: bool = False
     overwrite: bool = False
@@ -112,7 +113,8 @@ class RunConfig:
     logger: Section | None = None
     callbacks: Section | None = None
     # The `reasons` for the values that replaced `auto`, the `lowest_sample_rate` of a recording
-    # that can hold the sounds, and the `code_folders` in which the user's own classes were found.
+    # that can hold the sounds, the `class_bands` in hertz, and the `code_folders` in which the
+    # user's own classes were found.
     derived: Section | None = None
 
     invocation: Invocation = field(default=Invocation(), compare=False, repr=False)
@@ -185,7 +187,7 @@ class RunConfig:
     @property
     def source_arguments(self) -> dict[str, Any]:
         """The part of `data` that describes the source of the clips."""
-        others = (*_LOADER_KEYS, "keep_labels")
+        others = (*_LOADER_KEYS, "keep_labels", "reviews")
         return {key: _thaw(value) for key, value in self.data.items() if key not in others}
 
     @property

@@ -12,10 +12,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from sed_aug import arguments
 from sed_aug.batch import Batch
 from sed_aug.data.corpus import SUPERVISIONS, Clip
+from sed_aug.data.dataset import UNKNOWN
 from sed_aug.models.checkpoint import MODEL_KEY, make_entry
 from sed_aug.models.protocol import Outputs, call_network
 from sed_aug.training.config import OptimConfig
-from sed_aug.training.scoring import Scorer
+from sed_aug.training.scoring import BaseScorer
 
 _PROBABILITY_MARGIN = 1e-6  # keeps the logit of a clip probability finite
 _RAMP_STEEPNESS = 5  # as in Laine and Aila's temporal ensembling, and the DCASE baseline
@@ -26,7 +27,7 @@ class Detector(LightningModule):
 
     Args:
         network: A module that follows the protocol `sed_aug.models.Network`.
-        scorer: Collects the frame scores of validation and test clips.
+        scorer: Collects the scores of validation and test clips.
         settings: The config of the run as plain values, which each checkpoint stores.
         optim: The optimiser's settings and the weights of the losses.
     """
@@ -36,7 +37,7 @@ class Detector(LightningModule):
     def __init__(
         self,
         network: nn.Module,
-        scorer: Scorer,
+        scorer: BaseScorer,
         settings: dict[str, Any] | None = None,
         optim: OptimConfig | None = None,
     ) -> None:
@@ -79,9 +80,9 @@ class Detector(LightningModule):
         return loss
 
     def validation_step(self, batch: dict[str, Any], batch_idx: int) -> None:
-        logits, _ = self(batch["features"], batch["lengths"], batch.get("embeddings"))
-        valid_frames = select_targets(batch).valid_frames(logits.shape[-1])
-        self.scorer.add(batch["clip_ids"], logits.sigmoid(), valid_frames)
+        outputs = self(batch["features"], batch["lengths"], batch.get("embeddings"))
+        valid_frames = select_targets(batch).valid_frames(outputs[0].shape[-1])
+        self.scorer.add(batch["clip_ids"], self.scorer.select_scores(outputs), valid_frames)
 
     def test_step(self, batch: dict[str, Any], batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -126,7 +127,7 @@ class Detector(LightningModule):
 
     def _log_metrics(self, split: str) -> None:
         for name, value in self.scorer.finish(self._get_clips(split)).items():
-            in_bar = name in ("psds1", "event_f1")
+            in_bar = name in ("psds1", "event_f1", "map", "accuracy")
             self.log(f"{split}/{name}", value, prog_bar=in_bar, sync_dist=True)
 
     def _get_clips(self, split: str) -> Sequence[Clip]:
@@ -135,7 +136,7 @@ class Detector(LightningModule):
 
 def select_targets(batch: dict[str, Any]) -> Batch:
     """Return what the losses read. Its groups are the kinds of labels, not the clips' sources."""
-    names = "features", "lengths", "strong", "weak", "pseudo_strong"
+    names = "features", "lengths", "strong", "weak", "pseudo_strong", "extra_strong"
     kinds = batch.get("supervision", batch.get("groups"))
     return Batch(**{name: batch[name] for name in names if name in batch}, groups=kinds)
 
@@ -151,16 +152,22 @@ def detection_loss(
     """Add up the cross-entropies with the frame labels, the clip labels and any pseudo-labels.
 
     Each is a mean over the clips that have such labels, and ignores padding. Without
-    `weak_on_strong`, clips with frame labels have no loss on their clip labels.
+    `weak_on_strong`, clips with frame labels have no loss on their clip labels. What nobody
+    has reviewed has no loss, and neither has the clip label of a class that could be hidden there.
     """
     if batch.strong is None or batch.weak is None:
         raise ValueError("the loss needs strong and weak labels")
     valid = batch.valid_mask(logits.shape[-1])[:, None]
     is_strong, is_weak = _has_supervision(batch, "strong"), _has_supervision(batch, "weak")
-    loss = _cross_entropy(logits, batch.strong, valid & is_strong[..., None])
+    has_frame_label = valid & is_strong[..., None]
+    is_tagged = is_weak | is_strong if weak_on_strong else is_weak
+    if (unknown := batch.extra_strong.get(UNKNOWN)) is not None:
+        is_unknown = (unknown > 0) & valid
+        has_frame_label = has_frame_label & (~is_unknown | (batch.strong == 1))
+        is_tagged = is_tagged & (~is_unknown.any(-1) | (batch.weak == 1))
+    loss = _cross_entropy(logits, batch.strong, has_frame_label)
     # CUDA's autocast refuses the cross-entropy of probabilities.
     clip_logits = clip_probabilities.logit(_PROBABILITY_MARGIN)
-    is_tagged = is_weak | is_strong if weak_on_strong else is_weak
     loss = loss + weak_weight * _cross_entropy(clip_logits, batch.weak, is_tagged)
     if batch.pseudo_strong is not None:
         loss = loss + pseudo_weight * _cross_entropy(logits, batch.pseudo_strong, valid)

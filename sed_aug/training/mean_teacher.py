@@ -17,7 +17,7 @@ from sed_aug.callbacks.base import BatchCallback
 from sed_aug.models.protocol import Outputs, call_network
 from sed_aug.training.config import OptimConfig, TeacherConfig
 from sed_aug.training.detector import Detector, masked_mean, ramp_schedule, select_targets
-from sed_aug.training.scoring import Scorer
+from sed_aug.training.scoring import BaseScorer
 
 
 class MeanTeacher(Detector):
@@ -30,7 +30,7 @@ class MeanTeacher(Detector):
     def __init__(
         self,
         network: nn.Module,
-        scorer: Scorer,
+        scorer: BaseScorer,
         settings: dict[str, Any] | None = None,
         optim: OptimConfig | None = None,
         teacher: TeacherConfig | None = None,

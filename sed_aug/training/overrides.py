@@ -127,7 +127,8 @@ def quote_override(override: str) -> str:
     """Add the quotes that Hydra's grammar needs for a path, or for letters outside ASCII."""
     key, _, value = override.partition("=")
     is_path_key = bool(_PATH_KEY.fullmatch(key))
-    if is_path_key and _would_be_misread(override, value):
+    is_pattern = key == "data.split_by" and re.match(r"(?!['\"]).*[^\w,]", value)
+    if is_pattern or (is_path_key and _would_be_misread(override, value)):
         return f"{key}={quote(value)}"
     if override.startswith("-") or not value or _can_parse(override):
         return override

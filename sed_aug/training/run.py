@@ -14,12 +14,10 @@ from lightning.pytorch import Callback, seed_everything
 from lightning.pytorch.loggers import Logger, WandbLogger
 from omegaconf import OmegaConf
 
-from sed_aug import arguments
 from sed_aug.callbacks import PreviewCallback
 from sed_aug.data import Corpus, SEDDataModule
 from sed_aug.data.corpus import SPLITS
 from sed_aug.data.transforms import apply_microphone
-from sed_aug.metrics.summary import METRIC_TITLES
 from sed_aug.training.auto_settings import describe_derived
 from sed_aug.training.build import build, build_data, build_module
 from sed_aug.training.callbacks import (
@@ -66,7 +64,6 @@ class _Run:
     """The constructor checks all settings and data, and `train_and_test` does the work."""
 
     def __init__(self, config: RunConfig, folder: RunFolder) -> None:
-        arguments.choice("monitor", config.monitor, METRIC_TITLES)
         parts = build(config, resumed=folder.resumed)
         self.config, self.data, self.provenance = parts.config, parts.data, parts.provenance
         self.folder, corpus = folder, self.data.corpus
@@ -82,7 +79,7 @@ class _Run:
             check_resumable(folder.resumed, self.config, corpus, fingerprints)
         self.microphone_data = self._build_microphone_data()
         self.detector, augment = build_module(parts)
-        self.best = BestCheckpoint(folder.working, f"val/{config.monitor}")
+        self.best = BestCheckpoint(folder.working, f"val/{self.config.monitor}")
         # Making the record reads all the audio, and only the first rank writes checkpoints.
         self.record = {} if is_later_rank() else self.provenance.make_record(corpus)
         self.trainer = build_trainer(self.config, folder.working, self._build_callbacks(augment))
@@ -161,7 +158,7 @@ class _Run:
         """Run `trainer.validate` or `trainer.test` on the best checkpoint."""
         [logged] = loop(self.detector, data, self.best.best_model_path or None, verbose=False)
         by_name = {key.partition("/")[2]: value for key, value in logged.items()}
-        return {name: by_name[name] for name in METRIC_TITLES}
+        return {name: by_name[name] for name in self.detector.scorer.titles}
 
 
 def _finish_logs(loggers: list[Logger], test: dict[str, float], step: int) -> None:

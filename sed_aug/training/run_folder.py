@@ -18,7 +18,7 @@ BEST, LAST, RESULTS, LOG = "best.ckpt", "last.ckpt", "metrics.json", "train_sed.
 # The files are copied and moved in this order, because the last two show how far a run has come.
 _FILES = (
     *("config.yaml", "splits.tsv", LOG, "logs/metrics.csv", "logs/hparams.yaml"),
-    *("psd_roc.png", "detections.png", "previews/epoch_*_batch_*.png"),
+    *("psd_roc.png", "detections.png", "confusion.png", "previews/epoch_*_batch_*.png"),
     *("best.tuning*.json", "last.tuning*.json", BEST, LAST, RESULTS),
 )
 _UNFINISHED = ".unfinished"  # marks the files beside it as those of a run that has begun
