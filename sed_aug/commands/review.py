@@ -8,6 +8,8 @@ Without an option, it counts the verdicts. FOLDER can also be predictions with m
 """
 
 import argparse
+import math
+import os
 import shlex
 from pathlib import Path
 
@@ -19,19 +21,25 @@ _CLIPS = 50
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
-    add("path", type=Path, metavar="FOLDER", help="predictions, a review, or a marked table")
+    add("paths", nargs="+", type=Path, metavar="FOLDER", help="predictions, or their reviews")
     add("-o", "--output", type=Path, metavar="FOLDER", help="cut clips into this new folder")
     add("-n", "--clips", type=int, help=f"the number of clips for each class; default: {_CLIPS}")
     add("--seed", type=int, help="of the sample; default: 0")
     add("--skip", nargs="+", type=Path, metavar="REVIEW", help="leave out what these have judged")
+    add("--max-hertz", type=float, help="the top of the pictures; default: half the sample rate")
     add("--done", nargs="*", metavar="CLASS", help="default: the classes that you have changed")
     add("--precision", type=float, help="between 0 and 1")
     add("--recordings", type=Path, metavar="FOLDER", help="their new place, if they have moved")
     add("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     options = parser.parse_args(argv)
-    for name in ("done", "precision") if options.output else ("clips", "seed", "skip"):
+    for name in ("done", "precision") if options.output else ("clips", "seed", "skip", "max_hertz"):
         if getattr(options, name) is not None:
-            parser.error(f"--{name} {'cannot be used with' if options.output else 'needs'} -o")
+            rule = "cannot be used with" if options.output else "needs"
+            parser.error(f"--{name.replace('_', '-')} {rule} -o")
+    if options.paths[1:] and (options.output or options.recordings or options.done is not None):
+        parser.error("-o, --done and --recordings take one folder")
+    if options.recordings:
+        options.recordings = Path(os.path.abspath(options.recordings))
     if options.precision is not None and not 0 < options.precision < 1:
         parser.error(f"--precision must be above 0 and below 1, got {options.precision:g}")
     with exit_on_user_error():
@@ -45,12 +53,13 @@ def _cut(options: argparse.Namespace) -> str:
 
     count = arguments.integer("--clips", _CLIPS if options.clips is None else options.clips, low=1)
     seed = arguments.integer("--seed", options.seed or 0, low=0)
+    top = math.inf
+    if options.max_hertz is not None:
+        top = arguments.number("--max-hertz", options.max_hertz, low=20)
     require_empty(options.output)
     reviewed = [verdict for path in options.skip or () for verdict in read_review(path).verdicts]
-    record, manifest = plan_review(options.path, count, seed, reviewed)
-    if options.recordings:
-        record = record._replace(recordings=options.recordings.resolve())
-    cut_clips(record, manifest, options.output, options.progress)
+    record, manifest = plan_review(options.paths[0], count, seed, reviewed, options.recordings)
+    cut_clips(record, manifest.channel, options.output, top, options.progress)
     total = sum(map(len, record.confidences.values()))
     return (
         f"{len(record.clips)} of {total} detections are in {options.output}, in a folder for each "
@@ -62,23 +71,26 @@ def _cut(options: argparse.Namespace) -> str:
 
 def _read(options: argparse.Namespace) -> str:
     from sed_aug.data.review_folder import RECORD, SortedClips, read_record, write_record
-    from sed_aug.data.reviews import read_review
+    from sed_aug.data.reviews import read_rounds
+    from sed_aug.review.cutting import require_recordings
     from sed_aug.review.summary import describe_thresholds, describe_verdicts
 
-    path = options.path
+    path = options.paths[0]
     if (options.recordings or options.done is not None) and not (path / RECORD).is_file():
-        raise ValueError(f"--done and --recordings are for a folder of clips, but {path} is none")
+        raise ValueError(f"{path} is not a folder of clips, which --done and --recordings need")
     if options.recordings:
-        from sed_aug.review.cutting import require_recordings
-
-        record = read_record(path)._replace(recordings=options.recordings.resolve())
+        record = read_record(path)._replace(recordings=options.recordings)
         require_recordings(record)
         write_record(record, path)
         if options.done is None and options.precision is None:
-            return f"The recordings of {path} are now in {record.recordings}"
-    if options.done is not None:
-        SortedClips(path).mark_done(options.done)
-    review = read_review(path)
-    if options.precision is None:
-        return describe_verdicts(review)
-    return describe_thresholds(review, options.precision)
+            return f"{path} now refers to the recordings in {record.recordings}"
+    untouched = [] if options.done is None else SortedClips(path).mark_done(options.done)
+    review = read_rounds(options.paths)
+    wanted = options.precision
+    text = describe_thresholds(review, wanted) if wanted else describe_verdicts(review)
+    if untouched:
+        text += (
+            f"\nNothing was changed in {', '.join(untouched)}, so these clips stay unknown. If all "
+            "clips of a class are correct, name it after --done."
+        )
+    return text

@@ -27,6 +27,7 @@ _VERDICT_FOLDERS: dict[str, bool | None] = {
     **dict.fromkeys(["noise", "background", "other"], False),
     **dict.fromkeys([*UNSURE_WORDS, "todo", "later", "skip", "unheard", "not reviewed"]),
 }
+_UNCLEAR_FOLDER = re.compile(r"done|checked|heard|reviewed|(new|untitled) folder.*")
 _WINDOWS_DEVICE = re.compile(r"con|prn|aux|nul|(com|lpt)\d", re.IGNORECASE)
 _NUMBER = re.compile(r"_n\d+")
 _MAX_NAME_BYTES = 80
@@ -135,8 +136,11 @@ class SortedClips:
             for clip, move in self._moves.items()
         }
 
-    def mark_done(self, names: Collection[str]) -> None:
-        """Confirm what is left in these classes' folders, or else in those that were changed."""
+    def mark_done(self, names: Collection[str]) -> list[str]:
+        """Confirm what is left in these classes' folders, or else in those that were changed.
+
+        Returns the classes that are still untouched.
+        """
         labels = [n if n in self._homes else self._labels.get(_key(n), n) for n in names]
         if unknown := [label for label in labels if label not in self._homes]:
             raise ValueError(
@@ -146,6 +150,8 @@ class SortedClips:
             if not self._is_done(label):
                 note = "The clips that are left in this folder count as correct.\n"
                 (self._homes[label] / DONE).write_text(note)
+        waiting = (label for label in self._homes if not self._is_done(label))
+        return [label for label in waiting if not any(map(self._moves.get, self._clips[label]))]
 
     @property
     def command(self) -> str:
@@ -210,10 +216,10 @@ class SortedClips:
         keys = [key for key in map(_key, parts) if key not in self._labels]
         if len(said := {_VERDICT_FOLDERS[key] for key in keys if key in _VERDICT_FOLDERS}) == 1:
             return Answer(said.pop())
-        if len(parts) != 1:
+        if len(parts) != 1 or any(map(_UNCLEAR_FOLDER.fullmatch, keys)):
             raise ValueError(
-                f"the place of {path} gives no verdict: move it to {WRONG}, {UNSURE} or the folder "
-                f"of a class, directly in {self.folder}"
+                f"the place of {path} gives no verdict: move it to {CORRECT}, {WRONG}, {UNSURE} or "
+                f"the folder of a class, directly in {self.folder}"
             )
         label = self._labels.get(_key(parts[0]), parse_label(parts[0]))
         return None if label == clip.label else Answer(False, label)

@@ -45,6 +45,7 @@ class DetectionTables:
         self.path = absolute = Path(os.path.abspath(path))
         self.root: Path | None = None  # the folder of the manifest
         self.manifest: Manifest | None = None
+        self._rows: dict[Path, list[TableRow]] = {}
         for folder in absolute, *absolute.parents:
             # Other folders in it, such as the user's labels, are not part of the predictions.
             inside = absolute.relative_to(folder).parts
@@ -68,15 +69,13 @@ class DetectionTables:
             return "confidence" in detect_layout(self.path, read_head(file), _ALL_ROWS).positions
 
     def read_rows(self) -> list[TableRow]:
-        with collect_problems() as problems:
-            return [row for path in self.list_tables() for row in self._read(path, problems)]
+        return self._read_all(self.list_tables())
 
     def read_unmarked_detections(self) -> list[TableRow] | None:
         """Return what the model found, if events.tsv still shows it."""
         if not (self.root and (path := self.root / _EVENTS).is_file()):
             return None
-        with collect_problems() as problems:
-            rows = list(self._read(path, problems))
+        rows = self._read_all([path])
         return rows if all(row.is_correct is None for row in rows) else None
 
     def read_detections(self) -> list[TableRow]:
@@ -85,6 +84,13 @@ class DetectionTables:
         if rows is None:
             rows = self.read_rows()
         return list({row[:4]: row for row in rows if row.confidence is not None}.values())
+
+    def _read_all(self, paths: list[Path]) -> list[TableRow]:
+        with collect_problems() as problems:
+            for path in paths:
+                if path not in self._rows:
+                    self._rows[path] = list(self._read(path, problems))
+        return [row for path in paths for row in self._rows[path]]
 
     def _read(self, path: Path, problems: Problems) -> Iterator[TableRow]:
         with open_text(path) as file:

@@ -88,7 +88,7 @@ def is_review(path: str | Path) -> bool:
         return False
     tables = DetectionTables(path)
     if tables.manifest:
-        return any(row.is_correct is not None for row in tables.read_rows())
+        return bool(_read_tables(tables).verdicts)
     try:
         rows = tables.read_rows() if path.is_file() and tables.has_confidences() else []
     except ValueError:  # as labels, it may be readable with the user's options
@@ -110,6 +110,17 @@ def read_review(path: Path) -> Review:
             "rows that you have heard"
         )
     return review
+
+
+def read_rounds(paths: Sequence[Path]) -> Review:
+    """Join reviews of the same detections. For one that was heard twice, the last counts."""
+    reviews = [*map(read_review, paths)]
+    for path, review in zip(paths, reviews, strict=True):
+        if review.confidences != reviews[0].confidences:
+            raise ValueError(f"{paths[0]} and {path} review different predictions: name only one")
+    verdicts = {(*v[:4], v.confidence): v for review in reviews for v in review.verdicts}
+    deleted_from = [recording for review in reviews for recording in review.deleted_from]
+    return Review([*verdicts.values()], reviews[0].confidences, deleted_from)
 
 
 def _read_clips(clips: SortedClips) -> Review:
@@ -148,7 +159,8 @@ def _read_tables(tables: DetectionTables) -> Review:
     kept = Counter(row.recording for row in rows if row.table in edited and row.confidence)
     found = Counter(row.recording for row in original or ())
     deleted_from = [recording for recording in kept if kept[recording] < found[recording]]
-    return Review([verdict for verdict, _ in verdicts.values()], dict(confidences), deleted_from)
+    ranked = {label: sorted(values) for label, values in confidences.items()}
+    return Review([verdict for verdict, _ in verdicts.values()], ranked, deleted_from)
 
 
 def _judge(

@@ -9,13 +9,14 @@ from sed_aug.pictures import style
 from sed_aug.pictures.spectrogram import Ruler, choose_colour_scale, draw_spectrogram
 
 _FRAMES = 700
-_MIN_FFT, _MAX_FFT = 128, 2048
+_MIN_FFT = 128
 
 
 class DetectionPicture:
     """Keeps one figure for all clips, because making its axes takes longer than drawing."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_hertz: float) -> None:
+        self._max_hertz = max_hertz
         self._figure = style.make_page(7, 3.2)
         self._axes = style.add_panel(self._figure, 0.6, 0.35, 6.25, 2.4)
         self._axes.set_xlabel("seconds in the recording", size=style.SMALL, labelpad=2)
@@ -29,14 +30,14 @@ class DetectionPicture:
         rate: int,
         start: float,
         span: tuple[float, float],
-        top: float,
         captions: tuple[str, str],
     ) -> None:
-        """`samples` begin at `start`, and `span` is the detection. `top` is the highest hertz."""
+        """`samples` begin at `start`, and `span` is the detection."""
         axes, end = self._axes, start + len(samples) / rate
-        # This window is about as many pixels wide as its bands are high.
-        size = 2 ** round(np.log2(rate * np.sqrt((end - start) / top * 0.6)))
-        size = int(np.clip(size, _MIN_FFT, _MAX_FFT))
+        top = min(self._max_hertz, rate / 2)
+        # This length blurs time and frequency by a similar number of pixels.
+        size = 2 ** round(np.log2(rate * np.sqrt((end - start) / top / 5)))
+        size = max(int(size), _MIN_FFT)
         hop = int(np.clip(len(samples) // _FRAMES, 1, size // 2))
         padded = np.pad(samples, size // 2)
         hertz, _, power = spectrogram(padded, rate, "hann", size, size - hop)

@@ -23,57 +23,59 @@ from sed_aug.review.precision import choose_sample
 
 _LOUDEST = 0.7  # of full scale
 _MAX_GAIN = 30.0
+_MAX_SECONDS = 20.0
 _MIN_CONTEXT, _MAX_CONTEXT = 0.25, 1.5  # seconds on each side
 
 
 def plan_review(
-    predictions: Path, count: int, seed: int, reviewed: Iterable[Verdict] = ()
+    predictions: Path, count: int, seed: int, reviewed: Iterable[Verdict], moved_to: Path | None
 ) -> tuple[Record, Manifest]:
     """Choose `count` detections of each class, apart from those that already have a verdict."""
     tables = DetectionTables(predictions)
     if not (manifest := tables.manifest):
         raise ValueError(f"{predictions} is not a folder that `sed-aug predict` wrote")
-    by_class, known = defaultdict(list), defaultdict(list)
-    for row in tables.read_detections():
-        by_class[row.label].append(row)
-    if not by_class:
+    if not (rows := tables.read_detections()):
         raise ValueError(
             f"{predictions} has no detections with a confidence. They are in events.tsv or in "
             "Raven tables: predict again with -f desed or -f raven, or with a lower --threshold"
         )
+    paths = {*(each.path for each in manifest.recordings.values()), *(r.recording for r in rows)}
+    root = Path(os.path.commonpath([*map(os.path.dirname, paths)]))
+    if moved_to:
+        rows = [row._replace(recording=moved_to / row.recording.relative_to(root)) for row in rows]
+        root = moved_to
+    known, confidences, new = defaultdict(list), defaultdict(list), defaultdict(list)
     for verdict in reviewed:
         known[verdict.recording, verdict.label].append(verdict)
-    chosen = []
-    for label, rows in sorted(by_class.items()):
-        rows = sorted(
-            row for row in rows if not _overlaps(row, known.get((row.recording, label), []))
-        )
-        rng = np.random.default_rng([seed, zlib.crc32(label.encode())])
-        chosen += [
-            rows[at] for at in choose_sample(np.array([r.confidence for r in rows]), count, rng)
-        ]
-    if not chosen:
+    for row in rows:
+        confidences[row.label].append(row.confidence or 0.0)
+        if not _overlaps(row, known.get((row.recording, row.label), [])):
+            new[row.label].append(row)
+    if not new:
         raise ValueError(f"all detections in {predictions} have been reviewed")
-    root = Path(
-        os.path.commonpath([Path(each.path).parent for each in manifest.recordings.values()])
-    )
-    return Record(
-        root,
-        names.name_class_folders(dict.fromkeys([*manifest.classes, *by_class])),
-        [_name_clip(row, root, number) for number, row in enumerate(chosen, start=1)],
-        {label: sorted(row.confidence or 0.0 for row in rows) for label, rows in by_class.items()},
-    ), manifest
+    chosen = []
+    for label, each in sorted(new.items()):
+        rng = np.random.default_rng([seed, zlib.crc32(label.encode())])
+        sample = choose_sample(np.array([row.confidence for row in each]), count, rng)
+        chosen += [each[index] for index in sample]
+    folders = names.name_class_folders(dict.fromkeys([*manifest.classes, *confidences]))
+    clips = [_make_clip(row, root, number) for number, row in enumerate(chosen, start=1)]
+    ranked = {label: sorted(values) for label, values in confidences.items()}
+    return Record(root, folders, clips, ranked), manifest
 
 
 def _overlaps(row: TableRow, verdicts: Sequence[Verdict]) -> bool:
     return any(each.onset < row.offset and row.onset < each.offset for each in verdicts)
 
 
-def _name_clip(row: TableRow, root: Path, number: int) -> ReviewClip:
+def _make_clip(row: TableRow, root: Path, number: int) -> ReviewClip:
     recording, confidence = row.recording.relative_to(root), row.confidence or 0.0
     place = make_safe_name("-".join(recording.with_suffix("").parts))
-    name = f"{confidence:.4f}_{place}_{row.onset:.2f}s_n{number}"
-    return ReviewClip(name, recording.as_posix(), row.onset, row.offset, row.label, confidence)
+    # Of a long detection, only the middle is heard, so only that part gets the verdict.
+    excess = max(row.offset - row.onset - _MAX_SECONDS, 0) / 2
+    onset, offset = round(row.onset + excess, 9), round(row.offset - excess, 9)
+    name = f"{confidence:.6f}_{place}_{onset:.2f}s_n{number}"
+    return ReviewClip(name, recording.as_posix(), onset, offset, row.label, confidence)
 
 
 def require_recordings(record: Record) -> None:
@@ -92,10 +94,12 @@ def require_empty(folder: Path) -> None:
         )
 
 
-def cut_clips(record: Record, manifest: Manifest, folder: Path, progress: bool) -> None:
+def cut_clips(
+    record: Record, channel: int | None, folder: Path, max_hertz: float, progress: bool
+) -> None:
     """Write the whole folder or nothing, since a missing clip would count as rejected."""
     require_recordings(record)
-    folder, picture = folder.resolve(), DetectionPicture()
+    folder, picture = folder.resolve(), DetectionPicture(max_hertz)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".unfinished_review_", dir=folder.parent) as temporary:
         new = Path(temporary, "review")
@@ -103,7 +107,7 @@ def cut_clips(record: Record, manifest: Manifest, folder: Path, progress: bool) 
             (new / name).mkdir(parents=True)
         for clip in tqdm(record.clips, unit="clip", disable=not progress):
             (home := new / record.folders[clip.label]).mkdir(exist_ok=True)
-            _cut(clip, record.recordings / clip.recording, manifest.channel, home, picture)
+            _cut(clip, record.recordings / clip.recording, channel, home, picture)
         names.write_record(record, new)
         if folder.exists():
             folder.rmdir()  # which fails unless it is still empty
@@ -133,4 +137,4 @@ def _cut(
         style.shorten(clip.recording, 45),
     )
     path = home / f"{clip.name}{names.PICTURE}"
-    picture.save(path, samples, rate, first / rate, (clip.onset, clip.offset), rate / 2, captions)
+    picture.save(path, samples, rate, first / rate, (clip.onset, clip.offset), captions)

@@ -22,14 +22,7 @@ def describe_verdicts(review: Review) -> str:
         }
     table = pd.DataFrame.from_dict(rows, orient="index")
     table["unknown"] = (table.detections - table.confirmed - table.rejected).clip(lower=0)
-    lines = [table.to_string()]
-    if (
-        silent := table.index[table.confirmed + table.rejected == 0]
-        .intersection(list(review.confidences))
-        .tolist()
-    ):
-        lines.append(f"No detection of these classes has a verdict: {', '.join(silent)}.")
-    return "\n".join(lines)
+    return table.to_string()
 
 
 def describe_thresholds(review: Review, wanted: float) -> str:
@@ -54,7 +47,7 @@ def describe_thresholds(review: Review, wanted: float) -> str:
             remarks.append(f"{label}: {_explain_failure(estimates, wanted)}")
             continue
         rows[label] = {
-            "threshold": f"{chosen.threshold:g}",
+            "threshold": repr(chosen.threshold),
             "precision": f"{chosen.precision:.2f}",
             "at least": _round_down(chosen.lower_bound),
             "reviewed": chosen.reviewed,
@@ -68,7 +61,7 @@ def describe_thresholds(review: Review, wanted: float) -> str:
         [
             f"Thresholds for a precision of {wanted:g}\n{table}\n{_BOUND}",
             *remarks,
-            "To apply them, keep the rows of events.tsv that reach their class's threshold:",
+            "To apply them, filter events.tsv. This drops the classes that have no threshold:",
             f"  events[events.confidence >= events.event_label.map({thresholds!r})]",
         ]
     )
@@ -86,8 +79,8 @@ def _explain_failure(estimates: list[Estimate], wanted: float) -> str:
         return f"no threshold reaches {wanted:g}. At best, {found}"
     needed = math.ceil(math.log(1 - CERTAINTY) / math.log(wanted))
     return (
-        f"too few were reviewed to be sure of {wanted:g}, which takes {needed} or more above the "
-        f"threshold. So far, {found}"
+        f"too few were reviewed to be sure of {wanted:g}, which takes {needed} above the "
+        f"threshold, or more if any is wrong. So far, {found}"
     )
 
 

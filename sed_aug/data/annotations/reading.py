@@ -25,6 +25,7 @@ from sed_aug.data.annotations.tables import (
 )
 from sed_aug.data.checks import Problems, collect_problems
 from sed_aug.data.manifest import checksum, read_manifest
+from sed_aug.data.review_folder import RECORD
 from sed_aug.events import common_spellings, label_key
 
 UNREADABLE = "unreadable label files"
@@ -165,6 +166,11 @@ class LabelReader:
             allow_notes: Whether a file of an unknown format only gives a warning, if no recording
                 has its name.
         """
+        if (path / RECORD).is_file():
+            raise ValueError(
+                f"{path} is a review, which leaves most of its recordings unknown, and not a "
+                "folder of labels. To train on it, pass data.reviews=[PATH]"
+            )
         if path.is_dir():
             return self._read_folder(path, RecordingFinder(audio or path), allow_notes)
         return self._read_file(path, path.name, RecordingFinder(audio or path.parent))
@@ -269,11 +275,13 @@ class LabelReader:
 
 
 def _find_own_outputs(folder: Path, paths: list[Path]) -> set[Path]:
-    """Find the tables of training runs, and predictions in subfolders that nobody has edited."""
+    """Find the files of training runs and reviews, and unedited predictions in subfolders."""
     outputs, depth, parents = set(), len(folder.parts), {path.parent for path in paths}
     for parent in parents.union(*(each.parents for each in parents)):
         if len(parent.parts) >= depth and (parent / _RUN_LOG).is_file():
             outputs |= {parent / name for name in _RUN_TABLES}
+        if len(parent.parts) > depth and (parent / RECORD).is_file():
+            outputs |= {path for path in paths if path.is_relative_to(parent)}
         if len(parent.parts) > depth and (manifest := read_manifest(parent)):
             digests = {parent / name: file.sha256 for name, file in manifest.files.items()}
             outputs |= {path for path in digests.keys() & paths if checksum(path) == digests[path]}

@@ -33,6 +33,13 @@ _FOLDERS = {"folder", "subfolder", "dir", "directory", "site", "recorder"}
 _PEOPLE = {"observer", "annotator", "analyst", "reviewer", "labeler", "labeller"}
 METADATA = {*_FOLDERS, *_PEOPLE, "quality", "date", "location", "channel"}
 _NOT_MARKS = {*METADATA, "selection", "annotation", "sex"}
+_PREDICTED_COLUMNS = {
+    "view",
+    "begin_file",
+    "file_offset_(s)",
+    "annotation",
+    "confidence",
+}  # in Raven
 _MAX_RATING = 10  # confidences up to this could be ratings, such as 1 to 5
 _MAYBE_RECORDING = re.compile(r"(.*_)?(file|path|rec|recording|clip|audio|video|wav|yt)_?(id|no)?")
 _REVIEW = re.compile(r"(is_?)?(valid|correct|accepted|keep|true_?positive|tp|rejected|verdict)\??")
@@ -170,7 +177,7 @@ class LabelTable:
         if "valid" not in self.positions:
             self._find_review_column()
         at, verdicts = self.positions.get("valid"), dict[int, bool]()
-        if at is not None or self.layout.is_selection_table:
+        if at is not None or {*map(column_key, self.layout.header)} >= _PREDICTED_COLUMNS:
             verdicts = dict.fromkeys(self.find_added_lines(), True)
         if at is None:
             return verdicts
