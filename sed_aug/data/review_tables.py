@@ -13,7 +13,7 @@ from sed_aug.data.annotations.naming import RecordingFinder, is_label_file
 from sed_aug.data.annotations.readers import read_table
 from sed_aug.data.annotations.tables import LabelTable
 from sed_aug.data.checks import Problems, collect_problems
-from sed_aug.data.manifest import Manifest, read_manifest
+from sed_aug.data.manifest import Manifest, checksum, read_manifest
 
 _EVENTS, _RAVEN = "events.tsv", "raven"
 _ALL_ROWS = ReadOptions(columns={"valid": None})
@@ -71,16 +71,16 @@ class DetectionTables:
     def read_rows(self) -> list[TableRow]:
         return self._read_all(self.list_tables())
 
-    def read_unmarked_detections(self) -> list[TableRow] | None:
-        """Return what the model found, if events.tsv still shows it."""
-        if not (self.root and (path := self.root / _EVENTS).is_file()):
+    def read_original_detections(self) -> list[TableRow] | None:
+        """Return what the model found, if nobody has edited events.tsv."""
+        if not (self.root and self.manifest and (path := self.root / _EVENTS).is_file()):
             return None
-        rows = self._read_all([path])
-        return rows if all(row.is_correct is None for row in rows) else None
+        entry = self.manifest.files.get(_EVENTS)
+        return self._read_all([path]) if entry and entry.sha256 == checksum(path) else None
 
     def read_detections(self) -> list[TableRow]:
         """Return each detection that has a confidence once, even if it is in two formats."""
-        rows = self.read_unmarked_detections() if self.path == self.root else None
+        rows = self.read_original_detections() if self.path == self.root else None
         if rows is None:
             rows = self.read_rows()
         return list({row[:4]: row for row in rows if row.confidence is not None}.values())
@@ -116,6 +116,8 @@ class DetectionTables:
         for row in rows:
             if math.isnan(row.onset):
                 continue
+            if row.event_label.startswith('"') and row.event_label.count('"') == 1:
+                raise ValueError(f"{row.location}: the label continues on the next line")
             if (name := row.filename) not in recordings:
                 recordings[name] = self._find_recording(listed or name, beside, default)
             yield TableRow(
@@ -138,6 +140,10 @@ class DetectionTables:
         return entry.recording if entry else None
 
     def _find_recording(self, name: str, beside: RecordingFinder, default: str) -> Path:
-        if self.manifest and name in self.manifest.recordings:
-            return Path(self.manifest.recordings[name].path)
+        if self.root and self.manifest:
+            # Raven leaves out the folders of the recording, but the table is in the same ones.
+            parents = beside.folder.relative_to(self.root).parts[1:]
+            for key in [name] if "/" in name else ["/".join([*parents, name]), name]:
+                if key in self.manifest.recordings:
+                    return Path(self.manifest.recordings[key].path)
         return beside.folder / beside.resolve(beside.find_from_table(name, "", default))

@@ -141,7 +141,7 @@ def _read_clips(clips: SortedClips) -> Review:
 
 
 def _read_tables(tables: DetectionTables) -> Review:
-    rows, original = tables.read_rows(), tables.read_unmarked_detections()
+    rows, original = tables.read_rows(), tables.read_original_detections()
     by_score = defaultdict(list)
     for row in original or ():
         by_score[row.recording, row.confidence].append(row)

@@ -44,7 +44,7 @@ class DetectionPicture:
         decibels = 10 * np.log10(power[hertz <= top] + 1e-20)
         colours = choose_colour_scale([decibels], in_decibels=True)
         # Most of a field recording is noise, which would fill half of the scale.
-        colours.vmin = max(colours.vmin, float(np.percentile(decibels, 30)))
+        colours.vmin = max(colours.vmin or 0.0, float(np.percentile(decibels, 30)))
         image = draw_spectrogram(axes, decibels, Ruler(), colours)
         image.set_extent((start, end, 0, top / 1000))
         for time in span:

@@ -39,8 +39,8 @@ def plan_review(
             f"{predictions} has no detections with a confidence. They are in events.tsv or in "
             "Raven tables: predict again with -f desed or -f raven, or with a lower --threshold"
         )
-    paths = {*(each.path for each in manifest.recordings.values()), *(r.recording for r in rows)}
-    root = Path(os.path.commonpath([*map(os.path.dirname, paths)]))
+    paths = {Path(each.path) for each in manifest.recordings.values()} | {r.recording for r in rows}
+    root = Path(os.path.commonpath([path.parent for path in paths]))
     if moved_to:
         rows = [row._replace(recording=moved_to / row.recording.relative_to(root)) for row in rows]
         root = moved_to

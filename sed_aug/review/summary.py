@@ -33,7 +33,7 @@ def describe_thresholds(review: Review, wanted: float) -> str:
         )
     if not review.confidences:
         raise ValueError("these detections have no confidences, so there is no threshold to choose")
-    rows, remarks = {}, []
+    rows, thresholds, remarks = {}, {}, []
     for label, verdicts in _group_by_class(review).items():
         if label not in review.confidences:
             continue
@@ -46,6 +46,7 @@ def describe_thresholds(review: Review, wanted: float) -> str:
         if not (chosen := choose_threshold(estimates, wanted)):
             remarks.append(f"{label}: {_explain_failure(estimates, wanted)}")
             continue
+        thresholds[label] = chosen.threshold
         rows[label] = {
             "threshold": repr(chosen.threshold),
             "precision": f"{chosen.precision:.2f}",
@@ -55,7 +56,6 @@ def describe_thresholds(review: Review, wanted: float) -> str:
         }
     if not rows:
         return "\n".join(remarks)
-    thresholds = {label: float(row["threshold"]) for label, row in rows.items()}
     table = pd.DataFrame.from_dict(rows, orient="index").to_string()
     return "\n".join(
         [

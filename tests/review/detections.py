@@ -10,6 +10,7 @@ from tests.inference.models import soundfile, untrained
 # isort: split
 from sed_aug.commands import predict
 from sed_aug.data import write_events
+from sed_aug.data.manifest import checksum, read_manifest, write_manifest
 
 pd = pytest.importorskip("pandas")
 
@@ -38,3 +39,7 @@ def write_predictions(root: Path) -> None:
     for name, rows in events.assign(low_freq=100, high_freq=3000).groupby("filename"):
         table = root / "found/raven" / name.replace(".wav", ".Table.1.selections.txt")
         write_events(rows, table, "raven", overwrite=True)
+    manifest = read_manifest(root / "found")
+    for name, entry in manifest.files.items():
+        manifest.files[name] = entry._replace(sha256=checksum(root / "found" / name))
+    write_manifest(manifest, root / "found")

@@ -101,3 +101,15 @@ def test_a_verified_table_has_certain_events_unless_its_neighbour_is_unreviewed(
     edit(copy, Valid=["yes", "", ""])
     assert is_review(copy)
     assert [verdict.recording for verdict in read_verdicts("mine")] == [tmp_path / "mine/a.wav"]
+
+
+def test_an_edited_table_of_events_is_not_taken_for_what_the_model_found():
+    edit(EVENTS, event_label="fox")
+    edit(TABLE, Valid=["yes", "", ""])
+    assert said("found") == [(0.1, 0.3, "dog", True, 0.55)]
+
+
+def test_a_table_that_raven_saved_under_another_name_finds_its_recording(audio):
+    copy = shutil.copy("found/raven/site/b.Table.1.selections.txt", "found/raven/site/mine.txt")
+    edit(copy, Valid=["no", ""], **{"Begin File": "b.wav"})
+    assert [verdict.recording for verdict in read_verdicts("found")] == [audio / "site/b.wav"]
