@@ -1,6 +1,7 @@
-"""Score predictions against labels: PSDS1, PSDS2, event F1 and segment F1.
+"""Score predictions against labels: timed events, tags, or a folder of class folders.
 
-It prints them overall, for each class, and for a detector that reports every class all the time.
+Timed events give PSDS1, PSDS2, event F1, segment F1, and precision and recall by overlap. Clip
+labels give mAP, AUROC and accuracy. It prints them overall, for each class, and for a constant.
 An unknown duration or an ambiguous clip name is an error.
 """
 
@@ -17,15 +18,16 @@ _SHARED_OPTIONS = "format", "label", "pattern"  # each also exists as --predicte
 def main(argv: list[str] | None = None) -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
-    add("predictions", type=Path, help="what predict wrote, or any file or folder of events")
-    add("labels", type=Path, help="a label file, or a folder of them")
+    add("predictions", type=Path, help="what predict wrote, or another tool's events or scores")
+    add("labels", type=Path, help="a label file, a folder of them, or of class folders")
     add("--durations", type=Path, metavar="TABLE", help="with the columns filename and duration")
     add("--audio", type=Path, metavar="FOLDER", help="the recordings, for their durations")
     add("--collar", type=float, help="for event F1, in seconds; default: the run's, or 0.2")
     add("--threshold", type=float, help="for F1; default: the run's, or 0.5 for frame scores")
     add("--no-labels", choices=["empty", "skip"], help="for predicted clips without labels")
     add("--no-predictions", choices=["missed", "skip"], help="for labelled, unpredicted clips")
-    add("--format", help="the format of the label files; default: detected")
+    add("--format", help="the format of the label files, or class_folders; default: detected")
+    add("--background", metavar="NAME", help="the class folder whose clips have no class")
     add_columns = partial(
         add, nargs="+", action="extend", type=_parse_columns, metavar="KEY=COLUMN"
     )

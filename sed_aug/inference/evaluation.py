@@ -1,8 +1,5 @@
 """Scores prediction files against label files."""
 
-import filecmp
-import os
-import shlex
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,20 +8,23 @@ import numpy as np
 
 from sed_aug import arguments, metrics
 from sed_aug.audio.folders import find_audio_files
-from sed_aug.data.annotations.naming import RecordingFinder
 from sed_aug.data.annotations.readers import read_durations
-from sed_aug.data.corpus import AudioFile, true_events
+from sed_aug.data.corpus import AudioFile
 from sed_aug.data.manifest import Manifest
-from sed_aug.data.score_files import find_score_files, read_scores
 from sed_aug.events import Event, common_spellings
-from sed_aug.inference.outputs import DURATIONS, SCORES
-from sed_aug.inference.pairing import look_up_by_name, pair_clips
-from sed_aug.inference.predictions import (
-    Predictions,
-    open_predictions,
-    read_event_lists,
-    require_same_run,
+from sed_aug.inference.labels import Labels, read_labels
+from sed_aug.inference.matching import (
+    Matching,
+    Mismatches,
+    list_mismatches,
+    list_some,
+    match_clips,
+    require_same_recordings,
 )
+from sed_aug.inference.outputs import DURATIONS
+from sed_aug.inference.pairing import look_up_by_name
+from sed_aug.inference.predictions import Predictions, open_predictions, read_frame_scores
+from sed_aug.inference.tag_evaluation import TagEvaluation, evaluate_clips
 from sed_aug.metrics.event_boxes import BoxSettings
 from sed_aug.metrics.postprocessing import apply_boxes
 from sed_aug.metrics.roc import SECONDS_PER_HOUR
@@ -35,21 +35,13 @@ _DURATION_TOLERANCE = 0.5  # seconds; other systems cut a clip to whole frames
 _Events = Mapping[str, Sequence[Event]]
 
 
-class Mismatches(NamedTuple):
-    """The clips and classes that only the labels or only the predictions have."""
-
-    clips_without_predictions: list[str]
-    clips_without_labels: list[str]
-    classes_only_in_labels: list[str]
-    classes_only_in_predictions: list[str]
-
-
 class Evaluation(NamedTuple):
     """The scores of some predictions, and how they were computed."""
 
     source: Path
     manifest: Manifest | None
-    kind: str  # "frame scores", "detections with confidences" or "detections"
+    edited_files: list[str]
+    kind: str  # as `Predictions.kind`
     clips: int
     hours: float
     # For the F1 scores. None counts every detection, and a dictionary has one for each class.
@@ -58,6 +50,7 @@ class Evaluation(NamedTuple):
     no_labels: str | None
     no_predictions: str
     events_without_length: int
+    uncertain_labels: int
     mismatches: Mismatches
     report: metrics.Report
     constant_detector: dict[str, float]
@@ -73,18 +66,20 @@ def evaluate_files(
     threshold: float | None = None,
     no_labels: str | None = None,
     no_predictions: str | None = None,
+    background: str | None = None,
     predicted_column: str | None = None,
     predicted_options: Mapping[str, Any] | None = None,
     **label_options: Any,
-) -> Evaluation:
+) -> Evaluation | TagEvaluation:
     """Score prediction files against label files, as `sed-aug evaluate` does.
 
-    Nothing is guessed: an unknown duration or an ambiguous clip name is an error.
+    Nothing is guessed: an unknown duration or an ambiguous clip name is an error. If the labels are
+    tags or the predictions are clip scores, whole clips are scored, with the metrics of tagging.
 
     Args:
-        predictions: A file or folder of events or of frame scores, or the folder that
-            `sed-aug predict` wrote.
-        labels: A label file, or a folder of them.
+        predictions: A file or folder of events or of frame scores, a table of clip scores, or the
+            folder that `sed-aug predict` wrote.
+        labels: A label file, a folder of them, or a folder of class folders.
         durations: A table with the columns `filename` and `duration`, in seconds.
         audio: The folder of the recordings, from which their durations are read.
         collar: How many seconds an onset or offset may be off in the event F1. The default is the
@@ -96,6 +91,7 @@ def evaluate_files(
         no_predictions: What to do with a labelled clip that has no predictions. "missed" counts
             its events as missed, and "skip" leaves it out. The default is "missed" for another
             tool's list of events, and otherwise an error.
+        background: The class folder whose clips have no tag. By default it is known by its name.
         predicted_column: The column that holds the classes in a table of predictions.
         predicted_options: Further arguments of `read_events`, for another tool's events.
         **label_options: The arguments of `read_events` for the labels.
@@ -103,7 +99,7 @@ def evaluate_files(
     Returns:
         A named tuple. Its `report` is the `Report` with all scores, `constant_detector` has the
             result of `evaluate_constant`, and `mismatches` lists the clips and classes that only
-            one side has.
+            one side has. For whole clips, `report` and `constant_scorer` are each a `TagReport`.
 
     Examples:
         >>> from pathlib import Path
@@ -122,30 +118,46 @@ def evaluate_files(
     ):
         if value is not None:
             arguments.choice(name, value, choices)
-    predicted = open_predictions(
-        Path(predictions), **{"label_column": predicted_column, **(predicted_options or {})}
-    )
-    manifest, event_lists = predicted.manifest, predicted.event_lists
+    if not Path(predictions).exists():
+        raise FileNotFoundError(f"there is no file or folder {predictions}")
+    folder = None if audio is None else Path(audio)
+    truth = read_labels(Path(labels), Path(predictions), folder, background, label_options)
+    options = {"label_column": predicted_column, **(predicted_options or {})}
+    predicted = open_predictions(Path(predictions), truth.kind != "events", **options)
+    matching = match_clips(predicted, truth.tags, no_labels, no_predictions)
+    folder = folder or (truth.path if truth.path.is_dir() else truth.path.parent)
+    if predicted.manifest:
+        require_same_recordings(predicted.manifest, matching.pairs, folder)
+    if truth.kind == "events" and not predicted.clip_scores:
+        stated = _read_stated_durations(matching.clips, durations, audio)
+        return _evaluate_events(predicted, truth, matching, stated, folder, collar, threshold)
+    for name, given in {"collar": collar, "threshold": threshold, "durations": durations}.items():
+        if given is not None:
+            raise ValueError(f"--{name} is for timed events, but here whole clips are scored")
+    return evaluate_clips(predicted, truth, matching)
+
+
+def _evaluate_events(
+    predicted: Predictions,
+    labels: Labels,
+    matching: Matching,
+    stated: Mapping[str, float],
+    audio_folder: Path,
+    collar: float | None,
+    threshold: float | None,
+) -> Evaluation:
+    """`stated` has the durations that the user gave."""
+    manifest, event_lists, pairs = predicted.manifest, predicted.event_lists, matching.pairs
     if collar is None:
         collar = manifest.collar if manifest else 0.2
     arguments.number("collar", collar, low=0)
     chosen = _choose_threshold(predicted, threshold)
-    truth, without_length = _read_truth(Path(labels), audio, label_options)
-    truth, pairs, unpredicted, unlabelled = _choose_clips(
-        predicted, truth, no_labels, no_predictions
-    )
-
-    audio_folder = Path(audio or (labels if Path(labels).is_dir() else Path(labels).parent))
-    if manifest:
-        _require_same_recordings(manifest, pairs, audio_folder)
-
+    truth = {clip: labels.events.get(clip, []) for clip in matching.clips}
+    without_length = labels.without_length
     found = {clip: event_lists.events.get(pairs.get(clip, ""), []) for clip in truth}
     scores: dict[str, metrics.ClipScores] = {}
     if predicted.score_files:
-        by_name, predicted_classes = read_scores(
-            {name: predicted.score_files[name] for name in pairs.values()}
-        )
-        require_same_run(predicted, by_name, predicted_classes)
+        by_name, predicted_classes = read_frame_scores(predicted, pairs.values())
         boxes = _list_boxes(predicted, predicted_classes)
         scores = {clip: apply_boxes(by_name.pop(name), boxes) for clip, name in pairs.items()}
     else:
@@ -158,22 +170,8 @@ def evaluate_files(
             for clip, events in truth.items()
         }
     true_classes = _list_classes(truth)
-    if not true_classes:
-        raise ValueError(f"{labels} holds no event to score against in these clips")
-    if (manifest or scores) and set(predicted_classes).isdisjoint(true_classes):
-        raise ValueError(
-            f"the predictions and the labels have no class in common: the first have "
-            f"{_list_some(predicted_classes)}, the second {_list_some(true_classes)}. "
-            "--names renames the labels"
-        )
-    mismatches = Mismatches(
-        unpredicted,
-        unlabelled,
-        sorted(set(true_classes) - set(predicted_classes)),
-        sorted(set(predicted_classes) - set(true_classes)),
-    )
+    mismatches = list_mismatches(matching, predicted, predicted_classes, labels, true_classes)
 
-    stated = _read_stated_durations(truth, durations, audio)
     seconds = _check_predicted_durations(predicted, pairs, scores, stated) | stated
     seconds |= _find_other_durations(predicted.source, audio_folder, truth, seconds)
     _require_events_within(seconds, {"labelled": truth, "detected": found})
@@ -187,27 +185,28 @@ def evaluate_files(
     options: dict[str, Any] = {"durations": seconds, "collar": collar}
     above = [chosen.get(name, 1.0) for name in classes] if isinstance(chosen, dict) else chosen
     if scores:
-        kind = "frame scores"
         complete = {clip: _pad_scores(scores.pop(clip, None), len(classes)) for clip in truth}
         options["threshold"] = above
         report = metrics.report_scores(complete, truth, classes, **options)
     else:
-        kind = "detections with confidences" if event_lists.has_confidences else "detections"
         options["confidences"] = {clip: event_lists.confidences[pairs[clip]] for clip in pairs}
-        options["threshold"] = above if event_lists.has_confidences else None
+        # The run's own threshold has been applied, and a spreadsheet may have rounded to below it.
+        options["threshold"] = None if chosen == _choose_threshold(predicted, None) else above
         report = metrics.report_detections(found, truth, classes, **options)
     constant = metrics.evaluate_constant(truth, true_classes, durations=seconds, collar=collar)
     return Evaluation(
         source=predicted.source,
         manifest=manifest,
-        kind=kind,
+        edited_files=list(predicted.edited_files),
+        kind=predicted.kind,
         clips=len(truth),
         hours=hours,
         threshold=chosen,
         collar=collar,
-        no_labels=no_labels,
-        no_predictions=no_predictions or "missed",
+        no_labels=matching.no_labels,
+        no_predictions=matching.no_predictions,
         events_without_length=without_length,
+        uncertain_labels=labels.uncertain,
         mismatches=mismatches,
         report=report,
         constant_detector=constant,
@@ -223,12 +222,21 @@ def _choose_threshold(
         default = by_class if manifest.threshold is None else manifest.threshold
     if asked is None or asked == default:
         return default
-    if not (predicted.score_files or predicted.event_lists.has_confidences):
+    asked = arguments.number("threshold", asked)
+    if predicted.score_files:
+        return asked
+    if not predicted.event_lists.has_confidences:
         raise ValueError(
             f"--threshold needs frame scores (predict --scores) or a column of confidences, and "
             f"{predicted.source} has only events"
         )
-    return arguments.number("threshold", asked)
+    lowest = max(default.values()) if isinstance(default, dict) else default
+    if lowest is not None and asked < lowest:
+        raise ValueError(
+            f"{predicted.source} lacks the detections between --threshold {asked:g} and "
+            f"{lowest:g}, which predict used: predict again with --scores, or with that threshold"
+        )
+    return asked
 
 
 def _list_boxes(predicted: Predictions, classes: Sequence[str]) -> list[BoxSettings | None]:
@@ -238,80 +246,10 @@ def _list_boxes(predicted: Predictions, classes: Sequence[str]) -> list[BoxSetti
     postprocessing = predicted.manifest.postprocessing
     if unknown := [name for name in classes if name not in postprocessing]:
         raise ValueError(
-            f"{predicted.source} has scores for {_list_some(unknown)}, but its manifest has no "
+            f"{predicted.source} has scores for {list_some(unknown)}, but its manifest has no "
             "tuned settings for them: run predict again"
         )
     return [postprocessing[name].boxes for name in classes]
-
-
-def _read_truth(
-    path: Path, audio: str | Path | None, options: dict[str, Any]
-) -> tuple[_Events, int]:
-    """Return the true events of each clip, and the number of events with no length."""
-    try:
-        event_lists = read_event_lists(path, **options)
-    except ValueError:
-        if any(each.exists() and find_score_files(each) for each in (path / SCORES, path)):
-            raise ValueError(f"{path} holds frame scores: name the predictions first") from None
-        raise
-    resolve = str if audio is None else RecordingFinder(Path(audio)).resolve
-    truth: dict[str, list[Event]] = {}
-    for clip, events in event_lists.events.items():
-        truth.setdefault(resolve(clip), []).extend(
-            true_events(events, event_lists.confidences[clip])
-        )
-    return truth, event_lists.without_length
-
-
-def _choose_clips(
-    predicted: Predictions, truth: _Events, no_labels: str | None, no_predictions: str | None
-) -> tuple[_Events, dict[str, str], list[str], list[str]]:
-    """Return the truth to score, its clips' predicted names, and the clips each side lacks."""
-    names: Collection[str] = predicted.score_files or predicted.event_lists.events
-    recordings = predicted.manifest.recordings if predicted.manifest else {}
-    paths = {name: each.path for name, each in recordings.items()}
-    if not (pairs := pair_clips(truth, names, paths)):
-        first = next((paths.get(name, name) for name in names), "none")
-        raise ValueError(
-            f"{predicted.source} and the labels have no clip in common: the first has {first}, the "
-            f"second {next(iter(truth), 'none')}. Folders in a name must match too"
-        )
-    unpredicted = [clip for clip in truth if clip not in pairs]
-    unlabelled = sorted(set(names) - set(pairs.values()))
-    problems = []
-    if unlabelled and no_labels is None:
-        problems.append(
-            f"some predicted clips have no labels: {_list_some(unlabelled)}. Pass --no-labels "
-            "empty if they hold no event, or --no-labels skip to leave them out"
-        )
-    # Only a plain list of events has no way to name a clip in which nothing was found.
-    if unpredicted and no_predictions is None and (predicted.score_files or predicted.durations):
-        problems.append(
-            f"some labelled clips were not predicted: {_list_some(unpredicted)}. Pass "
-            "--no-predictions skip to leave them out, or --no-predictions missed to count their "
-            "events as missed"
-        )
-    if problems:
-        raise ValueError("\n".join(problems))
-    scored = {clip: truth[clip] for clip in truth if clip in pairs or no_predictions != "skip"}
-    for name in unlabelled if no_labels == "empty" else ():
-        clip = paths.get(name, name) if name in truth else name
-        scored[clip], pairs[clip] = [], name
-    return scored, pairs, unpredicted, unlabelled
-
-
-def _require_same_recordings(manifest: Manifest, pairs: Mapping[str, str], folder: Path) -> None:
-    """Compare the files, since recorders at different sites use the same names and lengths."""
-    for clip, name in pairs.items():
-        labelled, predicted = folder / clip, manifest.recordings[name].path
-        if not (os.path.isfile(labelled) and os.path.isfile(predicted)):
-            continue
-        if not (labelled.samefile(predicted) or filecmp.cmp(labelled, predicted, shallow=False)):
-            raise ValueError(
-                f"the labels are for {labelled}, but the predictions are for another file, "
-                f"{predicted}. If that is a converted copy, pass --audio "
-                f"{shlex.quote(predicted[: -len(name)])}"
-            )
 
 
 def _read_stated_durations(
@@ -369,7 +307,7 @@ def _find_other_durations(
     if missing := [c for c in unknown if c not in listed and not (folder / c).is_file()]:
         raise ValueError(
             "the scores depend on every clip's duration, which is unknown for "
-            f"{_list_some(missing)}: pass --audio FOLDER, or --durations TABLE with the columns "
+            f"{list_some(missing)}: pass --audio FOLDER, or --durations TABLE with the columns "
             "filename and duration"
         )
     return {
@@ -387,10 +325,6 @@ def _require_events_within(seconds: Mapping[str, float], sides: Mapping[str, _Ev
                     f"{clip} lasts {duration:g} s, but a {side} event starts at {onset:g}: are "
                     "the times in seconds, and of this recording?"
                 )
-
-
-def _list_some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _list_classes(events: _Events) -> list[str]:

@@ -1,20 +1,23 @@
-"""Reads predictions: a folder that `predict` wrote, or any tool's events or frame scores."""
+"""Reads predictions: a folder that `predict` wrote, or any tool's events or scores."""
 
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from sed_aug.data.annotations.readers import read_durations
 from sed_aug.data.annotations.reading import read_events
-from sed_aug.data.manifest import MANIFEST, Manifest, read_manifest
-from sed_aug.data.score_files import find_score_files
+from sed_aug.data.clip_score_tables import ClipScoreTable, has_clip_scores, read_clip_scores
+from sed_aug.data.manifest import MANIFEST, Manifest, checksum, read_manifest
+from sed_aug.data.score_files import find_score_files, read_scores
 from sed_aug.events import Event
-from sed_aug.inference.outputs import DURATIONS, EVENTS, PARTS, SCORES
+from sed_aug.inference.outputs import CLIP_SCORES, DURATIONS, EVENTS, PARTS, SCORES
 from sed_aug.inference.pairing import pair_names
 from sed_aug.metrics import ClipScores
 
@@ -28,6 +31,9 @@ class EventLists(NamedTuple):
     has_confidences: bool
 
 
+_NO_EVENTS = EventLists({}, {}, 0, has_confidences=False)
+
+
 class Predictions(NamedTuple):
     """Predictions on disk. If there are frame scores, `event_lists` is only used to check them."""
 
@@ -36,20 +42,47 @@ class Predictions(NamedTuple):
     event_lists: EventLists
     durations: dict[str, float]  # as `predict` measured them
     manifest: Manifest | None = None
+    clip_scores: ClipScoreTable | None = None
+    edited_files: Sequence[str] = ()  # those that have changed since `predict` wrote them
 
+    @property
+    def kind(self) -> str:
+        if self.clip_scores or self.score_files:
+            return "clip scores" if self.clip_scores else "frame scores"
+        return "detections with confidences" if self.event_lists.has_confidences else "detections"
 
-_NO_EVENTS = EventLists({}, {}, 0, has_confidences=False)
+    @property
+    def clips(self) -> Collection[str]:
+        if self.clip_scores:
+            return self.clip_scores.scores
+        return self.score_files or self.event_lists.events
+
+    @property
+    def is_plain_list(self) -> bool:
+        """Whether these are another tool's events, which may omit the clips that have none."""
+        return not (self.clip_scores or self.score_files or self.durations)
 
 
 def read_event_lists(path: Path, **options: Any) -> EventLists:
-    """Read labels or detections. `options` are the arguments of `read_events`."""
+    """Read detections. `options` are the arguments of `read_events`."""
     table = read_events(path, **options)
     if "supervision" in table.columns:
         untimed = table.filename[table.supervision != "strong"]
         raise ValueError(
-            f"{path} has weak labels or unlabelled clips, such as {untimed.iloc[0]}, but these "
-            "metrics need events with onsets and offsets"
+            f"{path} has weak labels or unlabelled clips, such as {untimed.iloc[0]}, but "
+            "predictions must be scores, or events with onsets and offsets. They come first, and "
+            "the labels second"
         )
+    return list_events(table)
+
+
+def read_own_events(path: Path, format: str) -> EventLists:
+    """Read a file that `predict` wrote. A user's verdicts in it are no part of the predictions."""
+    return read_event_lists(path, format=format, columns={"valid": None})
+
+
+def list_events(table: pd.DataFrame) -> EventLists:
+    """Sort the timed rows of a table of `read_events` by clip."""
     if not (has_confidences := "confidence" in table.columns):
         table["confidence"] = 1.0
     events: dict[str, list[Event]] = {name: [] for name in table.filename.unique()}
@@ -66,19 +99,31 @@ def read_event_lists(path: Path, **options: Any) -> EventLists:
     )
 
 
-def open_predictions(path: Path, **options: Any) -> Predictions:
+def find_prediction_folder(path: Path) -> tuple[Path, Manifest] | None:
+    """Return the folder that `predict` wrote, if `path` is that folder or one of its parts."""
+    absolute = Path(os.path.abspath(path))
+    for folder in absolute, *absolute.parents:
+        inside = absolute.relative_to(folder).parts
+        is_part = not inside or inside[0] in (CLIP_SCORES, *PARTS)
+        if is_part and (manifest := read_manifest(folder)):
+            return folder, manifest
+    return None
+
+
+def open_predictions(path: Path, for_tags: bool = False, **options: Any) -> Predictions:
     """Open the predictions at `path`, which may also be a part of the folder that `predict` wrote.
 
-    `options` are the arguments of `read_events` for another tool's events. None is left out.
+    With `for_tags`, a folder's clip scores come before its other parts. `options` are the
+    arguments of `read_events` for another tool's events. None is left out.
     """
     options = {name: value for name, value in options.items() if value is not None}
     if not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
-    absolute = Path(os.path.abspath(path))
-    for folder in absolute, *absolute.parents:
-        inside = absolute.relative_to(folder)
-        if (not inside.parts or inside.parts[0] in PARTS) and (manifest := read_manifest(folder)):
-            return _open_with_manifest(manifest, folder, path, inside)
+    if found := find_prediction_folder(path):
+        return _open_with_manifest(*found, path, for_tags)
+    table = path / CLIP_SCORES if for_tags and path.is_dir() else path
+    if not options and has_clip_scores(table):
+        return Predictions(table, {}, _NO_EVENTS, {}, clip_scores=read_clip_scores(table))
     parts = [path / name for name in PARTS if (path / name).exists()]
     if parts and (path / DURATIONS).is_file():
         return _open_without_manifest(path, parts, options)
@@ -86,7 +131,16 @@ def open_predictions(path: Path, **options: Any) -> Predictions:
     return Predictions(path, files, _NO_EVENTS if files else _read_detections(path, options), {})
 
 
-def require_same_run(
+def read_frame_scores(
+    predictions: Predictions, names: Collection[str]
+) -> tuple[dict[str, ClipScores], list[str]]:
+    """Return the frame scores of these clips, and the classes of their rows."""
+    scores, classes = read_scores({name: predictions.score_files[name] for name in names})
+    _require_same_run(predictions, scores, classes)
+    return scores, classes
+
+
+def _require_same_run(
     predictions: Predictions, scores: Mapping[str, ClipScores], classes: Sequence[str]
 ) -> None:
     """Raise unless some threshold turns `scores` into the events in the same folder."""
@@ -106,15 +160,20 @@ def require_same_run(
         raise _make_mixed_runs_error(predictions.source.parent)
 
 
-def _open_with_manifest(manifest: Manifest, folder: Path, path: Path, inside: Path) -> Predictions:
+def _open_with_manifest(
+    folder: Path, manifest: Manifest, path: Path, for_tags: bool
+) -> Predictions:
     """Read only the files that the manifest lists, and ignore all others in the folder."""
-    for part in [inside] if inside.parts else map(Path, PARTS):
+    inside = Path(os.path.abspath(path)).relative_to(folder)
+    # A tagger's clip scores are not the highest of its frame scores, so nothing replaces them.
+    is_tagged = for_tags and CLIP_SCORES in manifest.files
+    for part in [inside] if inside.parts else map(Path, [CLIP_SCORES] if is_tagged else PARTS):
         files = {
             folder / name: entry.recording
             for name, entry in manifest.files.items()
             if Path(name).is_relative_to(part)
         }
-        if files and (folder / part).exists():
+        if files and (is_tagged or (folder / part).exists()):
             break
     else:
         raise ValueError(
@@ -127,18 +186,39 @@ def _open_with_manifest(manifest: Manifest, folder: Path, path: Path, inside: Pa
         )
     source = path if inside.parts else path / part
     durations = {name: each.duration for name, each in manifest.recordings.items()}
+    edited = [
+        name
+        for name, entry in manifest.files.items()
+        if folder / name in files and checksum(folder / name) != entry.sha256
+    ]
+    found = Predictions(source, {}, _NO_EVENTS, durations, manifest, edited_files=edited)
     by_recording = {name: file for file, name in files.items() if name}
     if part.parts[0] == SCORES:
-        return Predictions(source, by_recording, _NO_EVENTS, durations, manifest)
-    if part.parts[0] == EVENTS:
-        event_lists = read_event_lists(source, format="desed")
-        return Predictions(source, {}, event_lists, durations, manifest)
-    event_lists = EventLists({}, {}, 0, has_confidences=False)
-    for name, file in by_recording.items():
-        in_file = read_event_lists(file, format=part.parts[0])
-        event_lists.events[name] = [event for each in in_file.events.values() for event in each]
-        event_lists.confidences[name] = [1.0] * len(event_lists.events[name])
-    return Predictions(source, {}, event_lists, durations, manifest)
+        return found._replace(score_files=by_recording)
+    if part.parts[0] == CLIP_SCORES:
+        found = found._replace(clip_scores=read_clip_scores(source, manifest.classes))
+    elif part.parts[0] == EVENTS:
+        event_lists = read_own_events(source, "desed")
+        for name in durations.keys() - event_lists.events.keys():  # the user deleted its rows
+            event_lists.events[name], event_lists.confidences[name] = [], []
+        found = found._replace(event_lists=event_lists)
+    else:
+        found = found._replace(event_lists=_read_label_files(by_recording, part.parts[0]))
+    if unknown := [name for name in found.clips if name not in durations]:
+        raise ValueError(f"{source} has rows for {unknown[0]}, which predict did not write there")
+    return found
+
+
+def _read_label_files(files: Mapping[str, Path], format: str) -> EventLists:
+    """Read one file for each recording, whatever name the file itself gives it."""
+    events, confidences, without_length, has_confidences = {}, {}, 0, False
+    for name, file in files.items():
+        in_file = read_own_events(file, format)
+        events[name] = [*chain.from_iterable(in_file.events.values())]
+        confidences[name] = [*chain.from_iterable(in_file.confidences.values())]
+        without_length += in_file.without_length
+        has_confidences |= in_file.has_confidences
+    return EventLists(events, confidences, without_length, has_confidences)
 
 
 def _open_without_manifest(
@@ -179,5 +259,6 @@ def _read_detections(path: Path, options: Mapping[str, Any]) -> EventLists:
             f"{str(error).replace('--columns', '--predicted-columns')}\nFor the predictions, "
             "label_column is --predicted-column, and the other options are --predicted-columns, "
             "--predicted-label, --predicted-format and --predicted-pattern. Frame scores need a "
-            "header that starts with onset and offset, and then numbers."
+            "header that starts with onset and offset, and then numbers. Clip scores need a "
+            "column filename, and otherwise only a column of numbers for each class."
         ) from error

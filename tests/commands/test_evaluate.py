@@ -1,6 +1,8 @@
 import json
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.features.conftest import one_thread, set_threads  # noqa: F401
@@ -101,7 +103,7 @@ def test_an_earlier_models_scores_are_never_scored(tmp_path, earlier_release):
         Path("out", MANIFEST).unlink()
     predicted("a.wav", "--overwrite", "--threshold=0.2", "--median-seconds=0")
     result = scored("out", "out/events.tsv")
-    assert (result["kind"], result["event_f1"]) == ("detections", 1)
+    assert (result["kind"], result["event_f1"]) == ("detections with confidences", 1)
     if earlier_release:
         with pytest.raises(SystemExit, match="holds none of the predictions"):
             scored("out/scores", "out/events.tsv")
@@ -173,6 +175,74 @@ def test_a_constant_detector_is_shown(capsys):
     assert "constant 0.000 1.000 0.000 0.333" in " ".join(capsys.readouterr().out.split())
 
 
+def test_precision_and_recall_by_overlap_are_shown_with_their_counts(capsys):
+    labels = table("labels.tsv", HEADER, "a.wav 2 4 dog", "a.wav 8 9 dog", "b.wav 0 1 cat")
+    rows = "a.wav 1 2.5 dog", "a.wav 3 5 dog", "a.wav 6 7 dog", "b.wav 0.5 9 cat"
+    result = with_durations(table("found.tsv", HEADER, *rows), labels)
+    assert (result["event_f1"], result["overlaps"]["precision"]) == (0, 3 / 4)
+    assert result["classes"]["dog"]["overlaps"]["recall"] == 1 / 2
+    text = " ".join(capsys.readouterr().out.split()).partition("by overlap")[2]
+    assert "dog 0.667 (2 of 3) 0.500 (1 of 2) 4.5 s 3.0 s" in text
+    assert "overall 0.750 (3 of 4) 0.667 (2 of 3) 13.0 s 4.0 s" in text
+    assert "constant" not in text
+
+
+@pytest.fixture
+def own_events(tmp_path):
+    """Predicts events with confidences on both sides of 0.5, and returns their table."""
+    for seed, name in enumerate("ab"):
+        record(tmp_path / f"in/{name}.wav", 8, seed=seed)
+    predicted("in", "-f", "desed,raven", "--threshold=0.2", "--median-seconds=0")
+    events = pd.read_csv("out/events.tsv", sep="\t")
+    assert events.confidence.min() < 0.5 < events.confidence.max()
+    return events
+
+
+def test_a_higher_threshold_chooses_among_own_events_and_a_lower_one_is_refused(own_events):
+    own_events.iloc[::2, :4].to_csv("labels.csv", index=False)
+    arguments = "labels.csv", "--no-labels=empty", "--threshold"
+    for threshold in 0.2, own_events.confidence.median():
+        results = [scored(part, *arguments, threshold) for part in ("out", "out/raven")]
+        assert results[0] == results[1]
+        counts = [each["overlaps"] for each in results[0]["classes"].values()]
+        above = own_events.confidence > threshold
+        assert sum(each["detections"] for each in counts) == above.sum()
+        assert sum(each["right"] for each in counts) == above[::2].sum()
+    with pytest.raises(SystemExit, match=r"lacks the detections between --threshold 0.1 and 0.2"):
+        scored("out", *arguments, 0.1)
+
+
+def test_predictions_that_serve_as_labels_keep_all_their_rows(own_events):
+    own_events.round(4).to_csv("copy.csv", index=False)
+    shutil.copytree("out/raven", "tables")
+    for labels in "out/events.tsv", "out/raven", "copy.csv", "tables":
+        assert scored("out", labels)["overlaps"]["events"] == len(own_events)
+    arguments = "copy.csv", "tables", "--audio", "in"
+    with pytest.raises(SystemExit, match=r"may come from a detector.*confidence=null"):
+        scored(*arguments)
+    assert scored(*arguments, "--columns", "confidence=null")["overlaps"]["recall"] == 1
+    soft = scored(*arguments, "--columns", "confidence=Confidence")
+    assert soft["uncertain_labels"] == (own_events.confidence < 0.5).sum()
+
+
+def test_verdicts_do_not_change_a_runs_scores_and_other_edits_are_named(own_events, capsys):
+    own_events.iloc[:, :4].to_csv("labels.csv", index=False)
+
+    def edit(events):
+        events.to_csv("out/events.tsv", sep="\t", index=False)
+        return scored("out", "labels.csv")
+
+    assert scored("out", "labels.csv")["edited_files"] == []
+    marked = own_events.assign(Valid=["no", *[""] * (len(own_events) - 1)])
+    assert figures(edit(marked)) == [1] * 4
+    result = edit(own_events[own_events.filename == "a.wav"])
+    assert result["overlaps"]["recall"] == (own_events.filename == "a.wav").mean()
+    assert result["edited_files"] == ["events.tsv"]
+    assert "not the model's alone (1): events.tsv" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"rows for c\.wav, which predict did not write"):
+        edit(own_events.replace("b.wav", "c.wav"))
+
+
 def test_the_json_file_is_not_replaced_unasked():
     labels = table("labels.tsv", HEADER, "a.wav 2 4 dog")
     Path("result.json").write_text("mine")
@@ -226,6 +296,7 @@ def test_soft_labels_count_from_one_half_and_points_not_at_all():
     labels = table("soft.tsv", f"{HEADER} confidence", *soft)
     result = with_durations(table("found.tsv", HEADER, "a.wav 0 1 dog"), labels)
     assert (figures(result), result["events_without_length"]) == ([1] * 4, 1)
+    assert result["uncertain_labels"] == 1
     assert figures(with_durations(labels, labels)) == [1, 1, 2 / 3, 2 / 3]
     assert figures(with_durations(labels, labels, "--threshold", 0.45)) == [1] * 4
 
@@ -274,7 +345,7 @@ def test_too_many_scores_are_refused_before_they_are_read(monkeypatch, limit):
     [
         ("absent a.tsv", "no file or folder absent"),
         ("a.tsv b.tsv", "no clip in common: the first has a.wav, the second b.wav"),
-        ("a.tsv weak.tsv", "weak labels"),
+        ("weak.tsv a.tsv", "weak labels.* the labels second"),
         ("a.tsv scores", "frame scores: name the predictions first"),
         ("a.tsv none.tsv", "no event to score against"),
         ("b.tsv b.tsv --durations long.tsv", "none of the clips"),
