@@ -8,7 +8,7 @@ import numpy as np
 
 from sed_aug.data.annotations import cells as text
 from sed_aug.data.annotations.cells import SplitLine, column_key, locate, open_text, parse_label
-from sed_aug.data.annotations.formats import USUAL_HEADERS
+from sed_aug.data.annotations.formats import REMARKS, USUAL_HEADERS
 from sed_aug.data.annotations.tables import parse_filename
 
 _NAME_HEADERS = USUAL_HEADERS["filename"]
@@ -16,7 +16,7 @@ _LABEL_HEADERS = {"category"}.union(
     *(USUAL_HEADERS[key] for key in ("onset", "event_label", "confidence"))
 )
 # pandas and R write the numbers of the rows under an empty header.
-_NOT_CLASSES = {"", "unnamed:_0", "duration", "fold", "split"}
+_NOT_CLASSES = {"", "unnamed:_0", "duration", "fold", "split", *REMARKS}
 
 
 class ClipScoreTable(NamedTuple):
@@ -33,10 +33,11 @@ def has_clip_scores(path: Path) -> bool:
     if not (header := _find_header(head)):
         return False
     keys = [*map(column_key, header.cells)]
-    first = next(text.split_lines(head[header.number :], header.separator), header).cells
-    cells = [c for key, c in zip(keys, first, strict=False) if key not in _NOT_CLASSES]
-    texts = sum(math.isnan(_parse_percent(cell)) for cell in cells if cell)
-    return _LABEL_HEADERS.isdisjoint(keys) and len(cells) > 1 and texts <= 1  # the filename
+    columns = [at for at, key in enumerate(keys) if key not in {*_NAME_HEADERS, *_NOT_CLASSES}]
+    rows = (line.cells for line in text.split_lines(head[header.number :], header.separator))
+    numbers = ([_parse_percent(row[at]) for at in columns if row[at:]] for row in rows)
+    has_scores = any(row and not np.isnan(row).any() for row in numbers)
+    return has_scores and _LABEL_HEADERS.isdisjoint(keys)
 
 
 def read_clip_scores(path: Path, classes: list[str] | None = None) -> ClipScoreTable:

@@ -225,7 +225,7 @@ def _choose_threshold(
     asked = arguments.number("threshold", asked)
     if predicted.score_files:
         return asked
-    if not predicted.event_lists.has_confidences:
+    if not predicted.event_lists.has_confidences and any(predicted.event_lists.events.values()):
         raise ValueError(
             f"--threshold needs frame scores (predict --scores) or a column of confidences, and "
             f"{predicted.source} has only events"

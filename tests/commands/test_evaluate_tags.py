@@ -116,7 +116,7 @@ def test_audiosets_segments_are_found_among_the_recordings():
 @pytest.mark.parametrize(
     "content",
     [
-        "Model 3\r\n\r\nFile Name;dog;cat;\r\n;;;\r\na.wav;0,9;0,25;\r\n",
+        "Model 3\r\n\r\nFile Name;dog;cat;Notes;\r\n;;;\r\na.wav;0,9;0,25;loud;\r\n",
         '\ufeff"","filename","fold","dog","cat"\n"1","a.wav",4,0.9,0.25',
         "dog\tcat\tfile\n90%\t25%\ta.wav\ndog\tcat\tfile\n0.9\t0.25\ta.wav\n",
     ],
