@@ -189,7 +189,7 @@ def format_json(evaluation: Evaluation | TagEvaluation) -> str:
     if isinstance(evaluation, TagEvaluation):
         content |= {
             "background_clips": evaluation.background_clips,
-            "constant_scorer": evaluation.constant_scorer.overall,
+            "constant_detector": evaluation.constant_scorer.overall,  # named as in metrics.json
             "classes": {name: each._asdict() for name, each in evaluation.report.classes.items()},
         }
     else:

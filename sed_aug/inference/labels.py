@@ -18,6 +18,7 @@ from sed_aug.data.class_folders import find_class_files
 from sed_aug.data.clip_score_tables import has_clip_scores
 from sed_aug.data.corpus import AudioFile, true_events
 from sed_aug.data.identity import find_copies
+from sed_aug.data.review_folder import RECORD
 from sed_aug.data.score_files import find_score_files
 from sed_aug.events import Event, label_key
 from sed_aug.inference.outputs import CLIP_SCORES, EVENTS, SCORES
@@ -90,6 +91,8 @@ def _has_class_folders(path: Path, files: Iterable[Path], options: Mapping[str, 
     """Label files come first, because subfolders can also be sites or days."""
     if options.get("format") or options.get("columns") or not path.is_dir():
         return options.get("format") == CLASS_FOLDERS
+    if (path / RECORD).is_file():  # a review looks the same, and `read_events` refuses it
+        return False
     recordings = RecordingFinder(path)
     for file in files:
         name = file.relative_to(path).as_posix()

@@ -12,6 +12,7 @@ from tests.inference.models import MEL, MODEL, record, untrained
 
 # isort: split
 from sed_aug.data.clip_score_tables import has_clip_scores, read_clip_scores
+from sed_aug.data.review_folder import RECORD
 from sed_aug.inference import Predictor
 from sed_aug.metrics import evaluate_tags
 
@@ -35,7 +36,7 @@ def test_a_table_of_clip_scores_is_scored_against_tags_or_events(capsys):
     result = scored(*files)
     assert (result["task"], result["background_clips"]) == ("tagging", 1)
     assert figures(result) == EXPECTED
-    assert figures(result["constant_scorer"]) == [1 / 3, 0.5, 0.5]
+    assert figures(result["constant_detector"]) == [1 / 3, 0.5, 0.5]
     text = " ".join(capsys.readouterr().out.split())
     assert "cat 0.500 0.500 0.000 1 0.333 dog 1.000 1.000 1.000 1 0.333" in text
     assert "overall 0.750 0.750 0.500 2 constant 0.333 0.500 0.500" in text
@@ -86,9 +87,13 @@ def test_a_recording_in_two_class_folders_has_both_tags_and_classes_can_be_renam
     assert [result["classes"][name]["clips"] for name in ("dog", "cat")] == [2, 3]
 
 
-def test_label_files_come_before_the_names_of_folders():
+def test_reviews_and_label_files_come_before_the_names_of_folders():
     make_class_folders(["dog/a.wav", "cat/b.wav", "background/c.wav"])
     scores = table("scores.tsv", *SCORES)
+    Path("clips", RECORD).touch()
+    with pytest.raises(SystemExit, match="is a review"):
+        scored(scores, "clips")
+    Path("clips", RECORD).unlink()
     table("clips/dog/a.txt", "not a label file")
     with pytest.raises(SystemExit, match=r"a\.txt, line 1"):
         scored(scores, "clips")
