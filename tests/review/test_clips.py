@@ -170,7 +170,7 @@ def test_of_a_long_detection_only_the_part_that_is_heard_gets_a_verdict():
     Path("found/events.tsv").write_text(
         "filename,onset,offset,event_label,confidence\na.wav,0,100,dog,0.5"
     )
-    record, _ = cutting.plan_review(Path("found"), 1, 0, [], None)
+    record, _ = cutting.plan_review(Path("found/events.tsv"), 1, 0, [], None)
     assert record.clips[0][2:4] == (40, 60)
 
 
