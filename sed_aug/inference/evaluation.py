@@ -190,8 +190,7 @@ def _evaluate_events(
         report = metrics.report_scores(complete, truth, classes, **options)
     else:
         options["confidences"] = {clip: event_lists.confidences[pairs[clip]] for clip in pairs}
-        # The run's own threshold has been applied, and a spreadsheet may have rounded to below it.
-        options["threshold"] = None if chosen == _choose_threshold(predicted, None) else above
+        options["threshold"] = above if event_lists.has_confidences else None
         report = metrics.report_detections(found, truth, classes, **options)
     constant = metrics.evaluate_constant(truth, true_classes, durations=seconds, collar=collar)
     return Evaluation(

@@ -226,14 +226,13 @@ def test_scores_stay_frames_and_evaluate_makes_the_same_events_from_them(tuned_b
     events = read_events("out/events.tsv")
     assert min(events.event_label.value_counts()[["cat", "dog"]]) > 10
     TUNING.unlink()
-    as_certain = {"confidence": None}
-    report = evaluate_files("out", "out/events.tsv", collar=0, columns=as_certain).report
+    report = evaluate_files("out", "out/events.tsv", collar=0).report
     assert report.overall["event_f1"] == 1
     command("evaluate", "out", "labels.tsv", "--json", "a.json")
     written = json.loads(Path("a.json").read_text())
-    assert (written["version"], written["threshold"]) == (3, {"cat": 0.06, "dog": 0.25})
+    assert (written["version"], written["threshold"]) == (4, {"cat": 0.06, "dog": 0.25})
     assert written["postprocessing"]["cat"]["boxes"]["step_frames"] == 4
-    strict = evaluate_files("out", "out/events.tsv", threshold=1, columns=as_certain).report
+    strict = evaluate_files("out", "out/events.tsv", threshold=1).report
     assert strict.overall["event_f1"] == 0
 
 
