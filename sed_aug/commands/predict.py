@@ -3,6 +3,9 @@
 With several runs, their scores are averaged. What `sed-aug tune` has stored is used.
 OUT always gets a manifest and durations.tsv. --format adds events.tsv, audacity/ or raven/, and
 --scores adds scores/. A file that cannot be read is reported and skipped, and the exit status is 1.
+
+With the same model and settings, a second call into OUT does only the new and changed recordings,
+and keeps your edits. A call that was killed goes on where it stopped.
 """
 
 from __future__ import annotations
@@ -10,6 +13,7 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +23,7 @@ if TYPE_CHECKING:
     from tqdm import tqdm
 
     from sed_aug.inference import Predictor
-    from sed_aug.inference.outputs import PredictionFolder
+    from sed_aug.inference.prediction_folder import PredictionFolder
     from sed_aug.metrics import ClipScores
 
 _BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
@@ -31,7 +35,8 @@ def main(argv: list[str] | None = None) -> None:
         from sed_aug import arguments
         from sed_aug.data.annotations.naming import WRITE_FORMATS
         from sed_aug.inference import Predictor
-        from sed_aug.inference.outputs import PredictionFolder, find_recordings
+        from sed_aug.inference.prediction_folder import open_prediction_folder
+        from sed_aug.inference.recording_names import find_recordings
 
         names = ",".join(options.format or ["desed"]).split(",")
         formats = [arguments.choice("--format", name, WRITE_FORMATS) for name in names]
@@ -50,24 +55,28 @@ def main(argv: list[str] | None = None) -> None:
             channel=options.channel,
             trust=options.trust,
         )
-        output = PredictionFolder(
-            options.output, recordings, formats, options.scores, model.is_tagger
-        )
         _describe_model(model, options.tuning)
-        with output.lock(options.overwrite):
-            for problem in problems:
+        with open_prediction_folder(
+            options.output, model, recordings, formats, options.scores, options.overwrite
+        ) as output:
+            for problem in *problems, *output.problems:
                 print(f"Error: {problem}", file=sys.stderr)
-            events = _predict_all(model, recordings, output, options.progress)
-            failed = len(problems) + len(recordings) - len(events)
-            if failed and (not events or output.would_lose_predictions()):
+            if skipped := len(recordings) - len(output.pending) - len(output.problems):
+                print(f"{skipped} of {len(recordings)} files are already done.")
+            events = _predict_all(output, options.progress)
+            failed = len(problems) + len(recordings) - skipped - len(events)
+            if failed and output.would_be_worse():
                 raise ValueError(
                     f"{failed} of the inputs got no predictions, so {options.output} is left as it "
                     "was: repair them, or leave them out"
                 )
-            output.finish(model)
+            if edited := output.finish():
+                print(f"The files that you may have edited were moved to {edited}")
+        if others := len(output.recordings.keys() - output.audio.keys()):
+            print(f"The earlier predictions for {others} other files are kept.")
+        new = f"{sum(events)} events in {len(events)} of {len(recordings) - skipped} files"
         print(
-            f"{sum(events)} events in {len(events)} of {len(recordings)} files. "
-            f"The results are in {options.output}"
+            f"{new if events or failed else 'Nothing is new'}. The results are in {options.output}"
         )
         if failed:
             raise ValueError(f"{failed} of the inputs got no predictions")
@@ -107,22 +116,18 @@ def _describe_model(model: Predictor, wants_tuning: bool) -> None:
         )
 
 
-def _predict_all(
-    model: Predictor, recordings: dict[str, Path], output: PredictionFolder, progress: bool
-) -> list[int]:
-    """Return the number of events in each recording that could be read."""
+def _predict_all(output: PredictionFolder, progress: bool) -> list[int]:
+    """Return the number of events in each pending recording that could be read."""
     from tqdm import tqdm
 
-    events = []
+    events, recordings = [], {name: output.audio[name] for name in output.pending}
     sizes = [path.stat().st_size if path.exists() else 0 for path in recordings.values()]
     done = 0
-    with tqdm(total=sum(sizes), bar_format=_BAR, disable=not progress) as bar:
+    with tqdm(total=sum(sizes), bar_format=_BAR, disable=not (progress and sizes)) as bar:
         for number, ((name, path), size) in enumerate(zip(recordings.items(), sizes, strict=True)):
             bar.set_description(f"file {number + 1}/{len(recordings)}", refresh=False)
             try:
-                pieces, get_clip_scores = model.stream_and_tag(path, None, name)
-                pieces = _show_progress(pieces, path, bar, size)
-                events.append(output.add(name, pieces, get_clip_scores, model))
+                events.append(output.add(name, partial(_show_progress, path, bar, size)))
             except (OSError, ValueError) as error:
                 place = "" if str(path) in str(error) else f"{path}: "
                 bar.write(f"Error: {place}{error}", file=sys.stderr)
@@ -135,7 +140,7 @@ def _predict_all(
 
 
 def _show_progress(
-    pieces: Iterator[ClipScores], path: Path, bar: tqdm, size: int
+    path: Path, bar: tqdm, size: int, pieces: Iterator[ClipScores]
 ) -> Iterator[ClipScores]:
     """The bar counts bytes, which are known without opening every file first."""
     from sed_aug.audio.files import audio_info
@@ -176,7 +181,7 @@ def _build_parser() -> argparse.ArgumentParser:
     add("--channel", type=int, help="from 0; default: the training run's, or the average of all")
     add("--embeddings", type=Path, metavar="FOLDER", help="for a model that was trained with them")
     add("--device", default="auto", help="such as cpu or cuda:1; default: CUDA if there is any")
-    add("--overwrite", action="store_true", help="replace the predictions in OUT")
+    add("--overwrite", action="store_true", help="start OUT again; your edited files are kept")
     add("--trust", action="store_true", help="allow any class, which can run any code")
     add("--no-progress", dest="progress", action="store_false", help="hide the progress bar")
     return parser

@@ -131,7 +131,7 @@ class Predictor:
         self._hop_frames = arguments.ceil_div(self._window_frames, 2)
 
         self._embedding_size = trained.embedding_size
-        self._embeddings = None if embeddings is None else StoredStream(embeddings, "embeddings")
+        self.embeddings = None if embeddings is None else StoredStream(embeddings, "embeddings")
         if self._embedding_size and embeddings is None:
             raise ValueError(
                 f"this model was trained with embeddings of size {self._embedding_size}: name "
@@ -305,10 +305,10 @@ class Predictor:
                 f"higher rate, ideally {self.sample_rate} Hz; resampling this one will not help"
             )
         clip_id = clip_id or reader.name
-        if self._embeddings and clip_id is None:
+        if self.embeddings and clip_id is None:
             raise ValueError("a waveform needs a clip_id, so that its embeddings can be found")
-        if self._embeddings and clip_id and reader.name:
-            _refuse_ambiguous_embeddings(self._embeddings, clip_id, Path(audio))
+        if self.embeddings and clip_id and reader.name:
+            _refuse_ambiguous_embeddings(self.embeddings, clip_id, Path(audio))
         size, hop = self._window_frames, self._hop_frames
         windows = streaming.cut_windows(
             reader, size * self._label_samples, hop * self._label_samples
@@ -343,13 +343,13 @@ class Predictor:
         valid = arguments.ceil_div(lengths, self._pool).clamp(min=1).tolist()
         width = max(*valid, arguments.ceil_div(self.front_end.frame_count(size), self._pool))
         inputs = [pad(features, (0, width * self._pool - features.shape[-1])), lengths]
-        if self._embeddings:
+        if self.embeddings:
             starts = [number * self._hop_frames * self.label_seconds for number in windows]
-            read = self._embeddings.read
+            read = self.embeddings.read
             stored = [read(clip_id, duration, at, width, self.label_seconds) for at in starts]
             if len(stored[0]) != self._embedding_size:
                 raise ValueError(
-                    f"{self._embeddings.path(clip_id)} must have shape "
+                    f"{self.embeddings.path(clip_id)} must have shape "
                     f"({self._embedding_size}, frames), got {len(stored[0])} rows"
                 )
             inputs.append(torch.stack(stored).to(self.device))

@@ -1,6 +1,5 @@
 import hashlib
 import json
-import shutil
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from sed_aug.data.annotations.readers import read_durations
 from sed_aug.data.annotations.reading import read_events
 from sed_aug.data.manifest import MANIFEST
 from sed_aug.data.score_files import find_score_files, read_scores
-from sed_aug.inference import Predictor
+from sed_aug.inference import Predictor, staging
 from sed_aug.storage import lock_folder
 
 EVERYTHING = "--format", "desed", "audacity,raven", "--scores", "--threshold", "0.2"
@@ -44,7 +43,7 @@ def files_in(folder):
 
 
 def contents(folder):
-    paths = [path for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"]
+    paths = [path for path in Path(folder).rglob("*") if path.is_file() and "/." not in str(path)]
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
@@ -152,12 +151,13 @@ def test_the_manifest_names_the_run_its_settings_and_the_files(tmp_path):
     untrained(tmp_path / "own.ckpt")
     predict(record(tmp_path / "a.wav", 2), *EVERYTHING, checkpoint="own.ckpt")
     manifest = json.loads(Path("out", MANIFEST).read_text())
-    assert (manifest["version"], manifest["checkpoint"]) == (2, str(tmp_path / "own.ckpt"))
+    assert (manifest["version"], manifest["checkpoint"]) == (3, str(tmp_path / "own.ckpt"))
     assert (
         manifest["checkpoint_sha256"] == hashlib.sha256(Path("own.ckpt").read_bytes()).hexdigest()
     )
     assert [manifest[key] for key in ("threshold", "median_seconds")] == [0.2, 0.2]
-    assert manifest["recordings"] == {"a.wav": {"path": str(tmp_path / "a.wav"), "duration": 2}}
+    [(name, recording)] = manifest["recordings"].items()
+    assert (name, recording["path"], recording["duration"]) == ("a.wav", str(tmp_path / name), 2)
     assert set(manifest["files"]) == files_in("out")
 
 
@@ -178,7 +178,7 @@ def test_overwrite_removes_nothing_that_no_manifest_lists(tmp_path):
     Path("out", MANIFEST).unlink()
     before = files_in("out")
     predict("a.wav", "--overwrite")
-    assert files_in("out") == before
+    assert files_in("out") == before | {"edited/1/events.tsv"}
 
 
 @pytest.mark.parametrize("fault", ["recording", "interrupt", "writing", *range(9)])
@@ -186,7 +186,7 @@ def test_a_failure_leaves_the_earlier_prediction(tmp_path, monkeypatch, fault):
     for name in "ab":
         record(tmp_path / f"in/{name}.wav", 1)
     predict("in", "--scores")
-    before, moves, move = contents("out"), [], shutil.move
+    before, moves, move = contents("out"), [], staging._move
 
     def fail(*arguments):
         raise KeyboardInterrupt if fault == "interrupt" else OSError("No space left on device")
@@ -195,7 +195,7 @@ def test_a_failure_leaves_the_earlier_prediction(tmp_path, monkeypatch, fault):
         moves.append(paths)
         return fail() if len(moves) - 1 == fault else move(*paths)
 
-    monkeypatch.setattr(shutil, "move", move_or_fail)
+    monkeypatch.setattr(staging, "_move", move_or_fail)
     if fault == "recording":
         Path("in/b.wav").write_text("damaged")
     elif fault in ("interrupt", "writing"):
