@@ -128,7 +128,7 @@ def test_exactly_the_manifests_files_are_read(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "upgrade"),
+        ({"version": 99}, "upgrade"),
         ({"files": 1}, "cannot read"),
         ({"files": {"../x": {"recording": None, "sha256": ""}}}, "outside"),
     ],

@@ -34,7 +34,7 @@ def predict(here, monkeypatch):  # noqa: F811
     def spy(self, path, *arguments):
         if len(run.heard) == run.killed_at:
             raise SystemExit("killed")
-        run.heard.append(path.as_posix())
+        run.heard.append(Path(path).as_posix())
         return stream(self, path, *arguments)
 
     def run(*words, out="out", model="own.ckpt", formats="desed,raven", killed_at=None):
