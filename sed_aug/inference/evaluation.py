@@ -141,7 +141,7 @@ def _evaluate_events(
     predicted: Predictions,
     labels: Labels,
     matching: Matching,
-    stated: Mapping[str, float],
+    stated: dict[str, float],
     audio_folder: Path,
     collar: float | None,
     threshold: float | None,

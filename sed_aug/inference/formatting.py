@@ -198,7 +198,7 @@ def format_json(evaluation: Evaluation | TagEvaluation) -> str:
         content["overlaps"] = _describe_counts(evaluation.report.overlaps)
         content["classes"] = {
             name: {
-                key: _describe_counts(value) if isinstance(value, tuple) else value
+                key: _describe_counts(value) if isinstance(value, Counts | Overlaps) else value
                 for key, value in each._asdict().items()
             }
             for name, each in evaluation.report.classes.items()
