@@ -11,6 +11,7 @@ from sed_aug.data.manifest import Manifest
 from sed_aug.inference.labels import Labels
 from sed_aug.inference.pairing import pair_clips
 from sed_aug.inference.predictions import Predictions
+from sed_aug.inference.recording_names import has_same_audio
 
 
 class Mismatches(NamedTuple):
@@ -75,14 +76,22 @@ def match_clips(
 def require_same_recordings(manifest: Manifest, pairs: Mapping[str, str], folder: Path) -> None:
     """Compare the files, since recorders at different sites use the same names and lengths."""
     for clip, name in pairs.items():
-        labelled, predicted = folder / clip, manifest.recordings[name].path
-        if not (os.path.isfile(labelled) and os.path.isfile(predicted)):
+        labelled, known = folder / clip, manifest.recordings[name]
+        if not os.path.isfile(labelled):
             continue
-        if not (labelled.samefile(predicted) or filecmp.cmp(labelled, predicted, shallow=False)):
+        if is_there := os.path.isfile(known.path):
+            if not (labelled.samefile(known.path) or filecmp.cmp(labelled, known.path, False)):
+                raise ValueError(
+                    f"the labels are for {labelled}, but the predictions are for another file, "
+                    f"{known.path}. If that is a converted copy, pass --audio "
+                    f"{shlex.quote(known.path.removesuffix(name))}"
+                )
+        elif labelled.suffix != Path(known.path).suffix:  # it may have been converted
+            continue
+        if known.sha256 and not has_same_audio(Path(known.path) if is_there else labelled, known):
             raise ValueError(
-                f"the labels are for {labelled}, but the predictions are for another file, "
-                f"{predicted}. If that is a converted copy, pass --audio "
-                f"{shlex.quote(predicted[: -len(name)])}"
+                f"{labelled} differs from the recording that was predicted as {known.path}: run "
+                "predict again"
             )
 
 

@@ -165,17 +165,13 @@ def _open_with_manifest(
 ) -> Predictions:
     """Read only the files that the manifest lists, and ignore all others in the folder."""
     inside = Path(os.path.abspath(path)).relative_to(folder)
-    # A tagger's clip scores are not the highest of its frame scores, so nothing replaces them.
-    is_tagged = for_tags and CLIP_SCORES in manifest.files
-    for part in [inside] if inside.parts else map(Path, [CLIP_SCORES] if is_tagged else PARTS):
-        files = {
-            folder / name: entry.recording
-            for name, entry in manifest.files.items()
-            if Path(name).is_relative_to(part)
-        }
-        if files and (is_tagged or (folder / part).exists()):
-            break
-    else:
+    part = inside if inside.parts else Path(_choose_part(folder, manifest, for_tags))
+    files = {
+        folder / name: entry.recording
+        for name, entry in manifest.files.items()
+        if Path(name).is_relative_to(part)
+    }
+    if not (files and (part.name == CLIP_SCORES or (folder / part).exists())):
         raise ValueError(
             f"{path} holds none of the predictions that {folder / MANIFEST} lists. To evaluate "
             "files from another run, move them out of that folder"
@@ -199,7 +195,8 @@ def _open_with_manifest(
         found = found._replace(clip_scores=read_clip_scores(source, manifest.classes))
     elif part.parts[0] == EVENTS:
         event_lists = read_own_events(source, "desed")
-        for name in durations.keys() - event_lists.events.keys():  # the user deleted its rows
+        # A user who deletes a recording's last detection leaves no row for it.
+        for name in _list_recordings(manifest, EVENTS) - event_lists.events.keys():
             event_lists.events[name], event_lists.confidences[name] = [], []
         found = found._replace(event_lists=event_lists)
     else:
@@ -207,6 +204,24 @@ def _open_with_manifest(
     if unknown := [name for name in found.clips if name not in durations]:
         raise ValueError(f"{source} has rows for {unknown[0]}, which predict did not write there")
     return found
+
+
+def _choose_part(folder: Path, manifest: Manifest, for_tags: bool) -> str:
+    """Return the first part with the most recordings. A later call may have begun a new one."""
+    if for_tags and CLIP_SCORES in manifest.files:
+        return CLIP_SCORES  # the highest frame scores would give other figures
+    parts = [part for part in PARTS if (folder / part).exists()]
+    return max(parts, key=lambda part: len(_list_recordings(manifest, part)), default=EVENTS)
+
+
+def _list_recordings(manifest: Manifest, part: str) -> set[str]:
+    if part in manifest.files:  # Before there were digests of rows, a table had all recordings.
+        recordings = manifest.recordings.items()
+        return {name for name, each in recordings if part in each.rows or each.sha256 is None}
+    files = manifest.files.items()
+    return {
+        each.recording for name, each in files if each.recording and name.startswith(f"{part}/")
+    }
 
 
 def _read_label_files(files: Mapping[str, Path], format: str) -> EventLists:

@@ -157,6 +157,22 @@ def test_a_namesake_from_another_folder_gets_no_score(tmp_path):
     assert scored("out", "north", "--audio", "south")["event_f1"] == 1
 
 
+def test_a_folder_that_grew_is_scored_whole_and_never_when_stale(tmp_path):
+    for seed, site in enumerate(["north", "south"]):
+        record(tmp_path / f"{site}/a.wav", 2, seed=seed)
+    labels = table("labels.tsv", HEADER, "north/a.wav 0 2 siren", "south/a.wav 0 2 dog")
+    predicted("north", "--threshold=0", "-f", "raven")
+    predicted("south", "--threshold=0", "--scores")
+    result = scored("out", labels)
+    assert (result["clips"], result["classes"]["siren"]["overlaps"]["precision"]) == (2, 0.5)
+    for part in "scores", "events.tsv":
+        with pytest.raises(SystemExit, match=r"not predicted: north/a\.wav"):
+            scored(f"out/{part}", labels)
+    record(tmp_path / "south/a.wav", 2, seed=5)
+    with pytest.raises(SystemExit, match=r"south/a\.wav differs from the recording that was pre"):
+        scored("out", labels)
+
+
 def test_a_predicted_clip_without_labels_is_never_left_out_unasked():
     files = (
         table("found.tsv", HEADER, "a.wav 0 1 dog", "b.wav 0 1 dog"),
