@@ -114,6 +114,7 @@ class SEDDataModule(DataModule):
         self.train_waveforms = train_waveforms
         self._labeller = Labeller(self.classes, self.label_pool, self.label_seconds, keep_gaps)
         self._clips = dict(self.corpus.splits)
+        self.window_seconds = window_seconds
         if window_seconds is not None:
             seconds = arguments.positive("window_seconds", window_seconds)
             for split, clips in self.corpus.splits.items():

@@ -20,6 +20,7 @@ _MAX_HEADERS_READ, _MAX_EVENTS_READ, _MAX_EVENTS_READ_PER_CLASS = 200, 600, 40
 _MAX_SAMPLES_PER_EVENT = 1 << 20
 _BANDS_PER_OCTAVE = 6
 _MIN_CONTRAST_DB = 6
+_FFT_SIZE_FOR_TAGS, _SPECTRA_IN_A_MOMENT, _LOUD_AND_QUIET, _CHANCE_RATIO = 512, 8, (0.98, 0.25), 2
 _RATE_OF_GENERATED_AUDIO = 16000
 
 Item = TypeVar("Item")
@@ -101,13 +102,32 @@ class Measurements:
 
         It is None if most events of the class are not louder, or if it has only weak labels.
         """
-        count = _MAX_EVENTS_READ // max(len(self._events), 1)
-        count = min(max(count, _MIN_VALUES), _MAX_EVENTS_READ_PER_CLASS)
+        count = _count_examples(len(self._events))
         return dict.fromkeys(tag for clip in self.clips for tag in clip.tags) | {
             label: self.labelled_bands.get(label)
             or _measure_class_band(_pick_evenly(events, count))
             for label, events in sorted(self._events.items())
         }
+
+    @cached_property
+    def tag_bands(self) -> dict[str, Band | None]:
+        """For each class that has no events: where the clips with only that tag are loudest.
+
+        That may be another sound, so this is good enough to draw a box, but not to cut a band.
+        """
+        tagged = defaultdict(list)
+        for clip in self.clips:
+            if len(clip.tags) == 1 and clip.tags[0] not in self._events:
+                tagged[clip.tags[0]].append(clip.audio)
+        count = _count_examples(len(tagged))
+        return {
+            tag: _combine_if_most([*map(_measure_loud_band, _pick_evenly(sounds, count))])
+            for tag, sounds in tagged.items()
+        }
+
+
+def _count_examples(classes: int) -> int:
+    return min(max(_MAX_EVENTS_READ // max(classes, 1), _MIN_VALUES), _MAX_EVENTS_READ_PER_CLASS)
 
 
 def _quantiles(values: Mapping[str, list[float]], fraction: float) -> list[float]:
@@ -137,37 +157,67 @@ def _combine_bands(bands: Iterable[Band]) -> Band:
 def _measure_class_band(events: Sequence[tuple[Clip, Event]]) -> Band | None:
     clips = {clip.id: clip for clip, _ in events}
     gaps = {name: _find_gaps(clip) for name, clip in clips.items()}
-    found = [
-        band for clip, event in events if (band := _measure_event_band(clip, event, gaps[clip.id]))
-    ]
-    return _combine_bands(found) if 2 * len(found) > len(events) else None
+    return _combine_if_most([_measure_event_band(c, event, gaps[c.id]) for c, event in events])
+
+
+def _combine_if_most(bands: Sequence[Band | None]) -> Band | None:
+    found = [band for band in bands if band]
+    return _combine_bands(found) if 2 * len(found) > len(bands) else None
 
 
 def _measure_event_band(clip: Clip, event: Event, gaps: np.ndarray) -> Band | None:
-    """Find where the event's level above nearby background is half its maximum in dB or more."""
+    """Find where the event is louder than the nearest background."""
     rate = _sample_rate_of(clip.audio)
     seconds = min(event.offset - event.onset, _MAX_SAMPLES_PER_EVENT / rate)
     size = 2 ** int(math.log2(max(seconds * rate / 8, 8)))  # so that many spectra are averaged
     if not len(gaps := gaps[gaps[:, 1] - gaps[:, 0] >= seconds / 2]):
         return None
     gap = gaps[np.maximum(gaps[:, 0] - event.offset, event.onset - gaps[:, 1]).argmin()].tolist()
-    steps = np.arange(math.log2(size / 2) * _BANDS_PER_OCTAVE) / _BANDS_PER_OCTAVE
-    first_bins = np.unique(np.append(0, 2**steps).astype(int))
     levels = []
     for (start, end), most in (event[:2], seconds), (gap, 3 * seconds):
         length = min(end - start, most)
         samples = load_span(clip.audio, max(start + end - length, 0) / 2, length, rate).numpy()
         if samples.shape[-1] < size:
             return None
-        frames = sliding_window_view(samples, size, -1)[..., :: size // 2, :].reshape(-1, size)
-        power = np.square(np.abs(np.fft.rfft(frames * np.hanning(size)))).mean(0)
-        levels.append(np.add.reduceat(power, first_bins))
-    floor = 1e-8 * levels[0].max() + 1e-30  # for a background of digital silence
-    contrast = 10 * np.log10((levels[0] + floor) / (levels[1] + floor))
+        levels.append(_measure_band_powers(samples, size).mean(0))
+    return _find_contrast(levels[0], levels[1], rate, size)
+
+
+def _measure_loud_band(audio: Audio) -> Band | None:
+    """Find where the loud moments of a clip are louder than its quiet ones."""
+    rate, size = _sample_rate_of(audio), _FFT_SIZE_FOR_TAGS
+    samples = load_span(audio, 0, _MAX_SAMPLES_PER_EVENT / rate, rate).numpy()
+    if samples.shape[-1] < size * _SPECTRA_IN_A_MOMENT:
+        return None
+    powers = _measure_band_powers(samples, size)
+    moments = sliding_window_view(powers, _SPECTRA_IN_A_MOMENT, 0).mean(-1)
+    loud, quiet = np.quantile(moments, _LOUD_AND_QUIET, axis=0)
+    # By chance alone, the loud moments of a narrow band are several decibels above the quiet ones.
+    return _find_contrast(loud, _CHANCE_RATIO * quiet, rate, size)
+
+
+def _list_first_bins(size: int) -> np.ndarray:
+    steps = np.arange(math.log2(size / 2) * _BANDS_PER_OCTAVE) / _BANDS_PER_OCTAVE
+    return np.unique(np.append(0, 2**steps).astype(int))
+
+
+def _measure_band_powers(samples: np.ndarray, size: int) -> np.ndarray:
+    """Return (spectra, bands). Channels follow each other."""
+    frames = sliding_window_view(samples, size, -1)[..., :: size // 2, :].reshape(-1, size)
+    power = np.square(np.abs(np.fft.rfft(frames * np.hanning(size))))
+    return np.add.reduceat(power, _list_first_bins(size), axis=1)
+
+
+def _find_contrast(sound: np.ndarray, background: np.ndarray, rate: int, size: int) -> Band | None:
+    """Find where the level above the background is half its maximum in dB or more."""
+    floor = 1e-8 * sound.max() + 1e-30  # for a background of digital silence
+    contrast = 10 * np.log10((sound + floor) / (background + floor))
     loud = np.flatnonzero(contrast >= max(contrast.max() / 2, _MIN_CONTRAST_DB))
     if not len(loud):
         return None
-    edges = ((np.append(first_bins, size / 2 + 1) - 0.5) * rate / size).clip(0, rate / 2)
+    edges = ((np.append(_list_first_bins(size), size / 2 + 1) - 0.5) * rate / size).clip(
+        0, rate / 2
+    )
     return Band(edges[loud[0]], edges[loud[-1] + 1])
 
 

@@ -176,7 +176,7 @@ def check_gives_logits(network: Any, shapes: Shapes, frames: int) -> None:
         -1: "are never below -1, as after a sigmoid, a softmax, a tanh or a ReLU",
         1: "are never above 1, as after a log_softmax or a logsigmoid",
     }.items():
-        with _in_trial(pushed := copy.deepcopy(network)), torch.enable_grad():
+        with in_trial(pushed := copy.deepcopy(network)), torch.enable_grad():
             if not _reaches_sign(pushed, lambda net: _call(net, inputs, shapes), sign):
                 problem = f"its frame outputs {problem}. Remove that last step, and return logits"
                 raise _broken(network, problem)
@@ -204,7 +204,7 @@ def _reaches_sign(network: nn.Module, call: Callable[[nn.Module], Any], sign: in
 
 
 def _count_frames(network: nn.Module, shapes: Shapes, frames: int, lengths: list[int]) -> int:
-    with _in_trial(network), torch.no_grad():
+    with in_trial(network), torch.no_grad():
         logits, _ = _call(network, _make_inputs(network, shapes, frames, lengths), shapes)
     if not logits.isfinite().all():
         raise _broken(network, "its logits are NaN or infinite before any training")
@@ -251,7 +251,7 @@ def _call(network: nn.Module, inputs: list[Tensor], shapes: Shapes) -> tuple[Ten
 
 
 @contextmanager
-def _in_trial(network: nn.Module) -> Iterator[None]:
+def in_trial(network: nn.Module) -> Iterator[None]:
     """A trial changes neither the statistics of a normalisation nor the random state."""
     modes = {module: module.training for module in network.modules()}
     network.eval()

@@ -61,6 +61,7 @@ def build(config: RunConfig, corpus: Corpus | None = None, resumed: Path | None 
     provenance = Provenance(
         corpus or instantiate_section("data", config.source_arguments), config, resumed
     )
+    provenance.add_reviews(config.get("data.reviews"))
     for step in chain.modules():
         if isinstance(step, BackgroundNoise):
             provenance.refuse_to_mix_in(step.folder.path, step.folder.files)

@@ -1,7 +1,6 @@
 """The LightningModule that the recipe trains, with its loss and its learning-rate schedules."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, cast
 
 import torch
@@ -11,11 +10,13 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from sed_aug import arguments
 from sed_aug.batch import Batch
-from sed_aug.data.corpus import SUPERVISIONS, Clip
+from sed_aug.data.corpus import SUPERVISIONS
+from sed_aug.data.datamodule import SEDDataModule
 from sed_aug.data.dataset import UNKNOWN
 from sed_aug.models.checkpoint import MODEL_KEY, make_entry
 from sed_aug.models.protocol import Outputs, call_network
 from sed_aug.training.config import OptimConfig
+from sed_aug.training.long_clips import shorten_long_clips
 from sed_aug.training.scoring import BaseScorer
 
 _PROBABILITY_MARGIN = 1e-6  # keeps the logit of a clip probability finite
@@ -74,6 +75,9 @@ class Detector(LightningModule):
         )
 
     def training_step(self, batch: dict[str, Any], batch_idx: int) -> Tensor:
+        if (seconds := self._data.window_seconds) is not None:
+            frames = math.ceil(seconds / self.scorer.label_seconds)
+            batch = shorten_long_clips(self.network, batch, frames)
         inputs = batch["features"], batch["lengths"], batch.get("embeddings")
         loss = self.compute_loss(call_network(self.network, *inputs), batch)
         self.log_mean("train/loss", loss, batch, prog_bar=True)
@@ -106,7 +110,8 @@ class Detector(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        seconds = float(max(clip.audio.duration for clip in self._get_clips("train")))
+        longest = max(clip.audio.duration for clip in self._data.clips("train"))
+        seconds = float(min(longest, self._data.window_seconds or math.inf))
         checkpoint[MODEL_KEY] = make_entry(
             self.scorer.classes, self.settings, self.scored_weights, seconds
         )
@@ -126,12 +131,13 @@ class Detector(LightningModule):
         )
 
     def _log_metrics(self, split: str) -> None:
-        for name, value in self.scorer.finish(self._get_clips(split)).items():
+        for name, value in self.scorer.finish(self._data.clips(split)).items():
             in_bar = name in ("psds1", "event_f1", "map", "accuracy")
             self.log(f"{split}/{name}", value, prog_bar=in_bar, sync_dist=True)
 
-    def _get_clips(self, split: str) -> Sequence[Clip]:
-        return cast(Any, self.trainer).datamodule.clips(split)  # Lightning does not annotate it
+    @property
+    def _data(self) -> SEDDataModule:
+        return cast(Any, self.trainer).datamodule  # Lightning does not annotate it
 
 
 def select_targets(batch: dict[str, Any]) -> Batch:

@@ -33,7 +33,9 @@ from sed_aug.training.config import Invocation, RunConfig
 
 _JOINED_GROUPS = "aug/", "callbacks/", "logger/"
 _NOT_ASCII = re.compile(r"(?<![^\[{,:])[^\[\]{},:]*[^\x00-\x7f][^\[\]{},:]*")
-_PATH_KEY = re.compile(r"\+*(\w+\.)*(root|audio|folder|checkpoint|dir|cache_dir)")
+_PATH_KEY = re.compile(
+    r"\+*(\w+\.)*(root|audio|folder|checkpoint|reviews|background|dir|cache_dir)"
+)
 
 
 def compose_config(overrides: Sequence[Any], config_dir: str | Path | None = None) -> RunConfig:

@@ -23,6 +23,7 @@ from sed_aug.data.identity import (
     sample_digests,
     source_files,
 )
+from sed_aug.data.reviewed_clips import add_reviews
 from sed_aug.data.scenes import SceneMixer
 from sed_aug.data.splitting import RandomlySplitCorpus, split_by_recording
 from sed_aug.data.transforms import subsample_labels
@@ -68,6 +69,16 @@ class Provenance:
     @cached_property
     def digests(self) -> dict[Path, str]:
         return sample_digests(chain(*self.corpus.splits.values()))
+
+    def add_reviews(self, reviews: Any) -> None:
+        """Add the verdicts of `data.reviews` to the training split."""
+        if reviews not in (None, []):
+            paths = reviews if isinstance(reviews, list) else [reviews]
+            new_classes = self._data.get("classes") is None
+            self.corpus, found = add_reviews(
+                self.corpus, [*map(str, paths)], self.digests, new_classes
+            )
+            self.digests |= found
 
     def compute_fingerprints(self, corpus: Corpus) -> dict[str, str]:
         """Return a hash of each split. `corpus` is `self.corpus`, possibly with fewer labels."""

@@ -1,0 +1,115 @@
+"""Adding reviewed detections to a corpus, as training clips whose other frames are unknown."""
+
+import math
+import posixpath
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sed_aug.data.corpus import AudioFile, Clip, Corpus
+from sed_aug.data.identity import file_of, sample_digests, source_files
+from sed_aug.data.reviews import Verdict, read_verdicts
+from sed_aug.data.splitting import RandomlySplitCorpus, find_group
+from sed_aug.events import Event, common_spellings
+
+
+def add_reviews(
+    corpus: Corpus, reviews: Sequence[str | Path], digests: Mapping[Path, str], new_classes: bool
+) -> tuple[Corpus, dict[Path, str]]:
+    """Return the corpus with a training clip for each reviewed recording, and their digests.
+
+    Validation and test stay as they are, so that the scores before and after can be compared.
+
+    Args:
+        reviews: What `read_verdicts` reads. On the same span, the later one counts.
+        digests: The `sample_digests` of the corpus.
+        new_classes: Whether a confirmed class that the corpus lacks is added to it.
+    """
+    verdicts = [verdict for path in reviews for verdict in read_verdicts(path)]
+    names = common_spellings({verdict.label for verdict in verdicts}, corpus.classes)
+    verdicts = [each._replace(label=names.get(each.label, each.label)) for each in verdicts]
+    files = {path: _open_like(path, corpus) for path in sorted({v.recording for v in verdicts})}
+    found = sample_digests(Clip("", file, ()) for file in files.values())
+    labelled = {
+        digests[path]
+        for clips in corpus.splits.values()
+        for clip in clips
+        if clip.supervision != "unlabelled"
+        for path in source_files(clip)
+    }
+    is_held_out = _find_held_out_groups(corpus)
+    verdicts = _leave_out(
+        verdicts, "their recordings already have labels", lambda v: found[v.recording] in labelled
+    )
+    verdicts = _leave_out(
+        verdicts,
+        "data.split_by puts them with validation or test recordings",
+        lambda v: is_held_out(v.recording),
+    )
+    confirmed = {verdict.label for verdict in verdicts if verdict.is_present and new_classes}
+    classes = [*corpus.classes, *sorted(confirmed - {*corpus.classes})]
+    verdicts = _leave_out(verdicts, "the data has no such class", lambda v: v.label not in classes)
+
+    by_recording: dict[str, dict[Event, Verdict]] = defaultdict(dict)
+    for verdict in verdicts:
+        by_recording[found[verdict.recording]][Event(*verdict[1:4])] = verdict
+    file_with = {found[path]: file for path, file in files.items()}
+    clips = [_make_clip(file_with[digest], each) for digest, each in by_recording.items()]
+    others = [
+        clip
+        for clip in corpus.splits.get("train", ())
+        if not any(digests[path] in by_recording for path in source_files(clip))
+    ]
+    return Corpus(classes, {**corpus.splits, "train": [*others, *clips]}), found
+
+
+def _open_like(path: Path, corpus: Corpus) -> AudioFile:
+    """Open a recording with the channels that the corpus uses."""
+    example = next(clip.audio for clips in corpus.splits.values() for clip in clips)
+    channel = getattr(example, "channel", None) if corpus.channels is None else "all"
+    return AudioFile.from_path(path, channel=channel)
+
+
+def _find_held_out_groups(corpus: Corpus) -> Callable[[Path], bool]:
+    """A review may name another copy of the folders, so only their last parts are compared."""
+    if not isinstance(corpus, RandomlySplitCorpus) or corpus.split_by == "recording":
+        return lambda path: False
+
+    def find(path: Path) -> str | None:
+        group = find_group(path.absolute().as_posix(), corpus.split_by)
+        return group and posixpath.basename(group)
+
+    held_out = (clip for name, clips in corpus.splits.items() if name != "train" for clip in clips)
+    groups = {find(file_of(clip).path) for clip in held_out} - {None}
+    return lambda path: find(path) in groups
+
+
+def _leave_out(
+    verdicts: list[Verdict], reason: str, is_unwanted: Callable[[Verdict], bool]
+) -> list[Verdict]:
+    if unwanted := list(filter(is_unwanted, verdicts)):
+        example = f"{reason}, as for {unwanted[0].label!r} in {unwanted[0].recording}"
+        if len(unwanted) == len(verdicts):
+            raise ValueError(f"none of the verdicts in data.reviews can be used, since {example}")
+        warnings.warn(f"{len(unwanted)} verdicts are not used, since {example}", stacklevel=3)
+    return [verdict for verdict in verdicts if not is_unwanted(verdict)]
+
+
+def _make_clip(file: AudioFile, verdicts: Mapping[Event, Verdict]) -> Clip:
+    if (last := max(verdicts)).onset >= file.duration:
+        raise ValueError(
+            f"{file.path} lasts {file.duration:g} s, but has a verdict at {last.onset:g} s: is it "
+            "the recording that was reviewed?"
+        )
+    spans = {e._replace(offset=min(e.offset, file.duration)): v for e, v in verdicts.items()}
+    events = tuple(sorted(event for event, verdict in spans.items() if verdict.is_present))
+    bounds = tuple((spans[event].low_freq, spans[event].high_freq) for event in events)
+    return Clip(
+        f"reviewed/{file.digest[:8]}/{file.path.name}",
+        file,
+        events,
+        frequencies=() if all(math.isnan(high) for _, high in bounds) else bounds,
+        absent=tuple(sorted(spans.keys() - {*events})),
+    )
