@@ -61,6 +61,11 @@ class Measurements:
         self.short_event = min(_quantiles(lengths, _OUTLIER_FRACTION), default=None)
         self.long_event = max(_quantiles(lengths, 1 - _OUTLIER_FRACTION), default=None)
         self.long_of_shortest_class = min(_quantiles(lengths, 1 - _OUTLIER_FRACTION), default=None)
+        tagged = defaultdict(list)
+        for clip in clips:
+            for tag in clip.tags:
+                tagged[tag].append(clip.audio.duration)
+        self.short_tagged_clip = min(_quantiles(tagged, _OUTLIER_FRACTION), default=None)
         # A recording may hold only a part of the events at its ends.
         self.whole_event_lengths = {
             label: [

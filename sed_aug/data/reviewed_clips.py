@@ -5,7 +5,6 @@ import posixpath
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from sed_aug.data.corpus import AudioFile, Clip, Corpus

@@ -32,7 +32,8 @@ class CRNN(nn.Module):
         time_pools: The pooling factor in time of each block. Their product is `time_pool`.
         band_pools: The pooling factor in frequency of each block.
         gated: Use gated linear units and mean pooling, in place of ReLU and max pooling.
-        recurrent: The type of the recurrent layers, "gru" or "lstm".
+        recurrent: The type of the recurrent layers, "gru" or "lstm". None puts convolutions over
+            three frames in their place, which learn better from few clips with only tags.
         hidden: The number of recurrent units in each direction.
         layers: The number of recurrent layers.
         conv_dropout: The dropout probability in each convolution block.
@@ -68,7 +69,7 @@ class CRNN(nn.Module):
         time_pools: Sequence[int] = (2, 2, 1, 1),
         band_pools: Sequence[int] = (2, 2, 2, 2),
         gated: bool = False,
-        recurrent: str = "lstm",
+        recurrent: str | None = "lstm",
         hidden: int = 64,
         layers: int = 1,
         conv_dropout: float = 0.0,
@@ -122,7 +123,7 @@ class CRNN(nn.Module):
                 (audio_channels, *channels[:-1]), channels, time_pools, band_pools, strict=True
             )
         )
-        cell = _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
+        cell = recurrent and _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
         bands = n_mels / math.prod(band_pools)
         width = channels[-1] * (math.ceil(bands) if ceil_mode else max(int(bands), 1))
         self.embedding_dropout = nn.Dropout(embedding_dropout)
@@ -130,9 +131,10 @@ class CRNN(nn.Module):
         if embedding_size is not None:
             size = arguments.integer("embedding_size", embedding_size, low=1)
             self.merge = nn.Linear(width + size, width)
+        layers = arguments.integer("layers", layers, 1, limits.MAX_LAYERS)
         self.recurrent = nn.ModuleList(
-            Bidirectional(cell, 2 * hidden if layer else width, hidden)
-            for layer in range(arguments.integer("layers", layers, 1, limits.MAX_LAYERS))
+            Bidirectional(cell, size, hidden) if cell else _LocalContext(size, norm(2 * hidden))
+            for size in [width] + [2 * hidden] * (layers - 1)
         )
         self.dropout = nn.Dropout(dropout)
         self.frame_head = nn.Linear(2 * hidden, n_classes)
@@ -223,6 +225,21 @@ class _ConvBlock(nn.Module):
         bands = max(x.shape[3] // self.band_pool, 1)
         x = self.pool(for_norm_or_pool(x))[:, :, : lengths.max(), :bands]
         return apply_to_valid_frames(nn.Identity(), x, lengths), lengths
+
+
+class _LocalContext(nn.Module):
+    """A convolution over frames (B, T, D), with the interface of `Bidirectional`."""
+
+    def __init__(self, inputs: int, norm: nn.BatchNorm2d) -> None:
+        super().__init__()
+        self.conv = nn.Conv1d(inputs, norm.num_features, 3, padding=1, bias=False)
+        self.norm = norm
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        x = x.where(mark_valid(lengths, x.shape[1])[..., None], 0)
+        # Each frame is repeated, since a normalisation refuses a batch of one value.
+        x = self.conv(x.transpose(1, 2))[..., None].expand(-1, -1, -1, 2)
+        return apply_to_valid_frames(self.norm, x, lengths)[..., 0].relu().transpose(1, 2)
 
 
 class _MeanPool(nn.AvgPool2d):

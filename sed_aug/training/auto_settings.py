@@ -8,16 +8,18 @@ from typing import Any
 
 from sed_aug import arguments, limits
 from sed_aug.data import Clip, Corpus
+from sed_aug.data.corpus import AudioFile
 from sed_aug.data.measurements import Band, Measurements
 from sed_aug.data.sampler import ClipSampler
-from sed_aug.data.transforms import cut_into_windows
+from sed_aug.data.transforms import AudioWindow, cut_into_windows
 from sed_aug.features import FrontEnd
 from sed_aug.features.filters import measure_narrowest_band
 from sed_aug.training.config import AUTO, RunConfig, select
 
 AUTO_KEYS = (
     *("features.sample_rate", "features.f_min", "features.f_max", "features.hop_length"),
-    *("features.n_fft", "features.win_length", "model.time_pools", "model.time_pool"),
+    *("features.n_fft", "features.win_length", "model.recurrent"),
+    *("model.time_pools", "model.time_pool"),
     *("scoring.median_seconds", "scoring.collar", "data.keep_gaps", "data.window_seconds"),
     *("data.batch_size", "data.balance_classes", "data.keep_in_memory", "optim.weak_weight"),
     *("trainer.max_epochs", "trainer.check_val_every_n_epoch"),
@@ -25,8 +27,11 @@ AUTO_KEYS = (
 
 _BAND_MARGIN = 2 ** (1 / 3)
 _DEFAULT_FRAME, _DEFAULT_COLLAR, _DEFAULT_EVENT = 0.064, 0.2, 0.45  # seconds, as in DCASE task 4
+_TAGGING_FRAME = 0.128  # seconds; without an LSTM, longer frames give the network more context
+_USUAL_RATES = 8000, 48000  # outside these, sounds are assumed to last as many samples
 _DEFAULT_POOL, _DEFAULT_WEAK_WEIGHT = 4, 0.5
 _MIN_FRAMES, _MAX_FRAMES = 5, 32  # label frames in a short event
+_MIN_TAGGED_FRAMES = 3  # label frames in a short clip with tags
 _WINDOW_FRAMES, _BATCH_FRAMES = 256, 640  # label frames
 _MIN_WINDOWS = 64
 _MAX_WEAK_CLIP = _MAX_MEDIAN = 30.0  # seconds
@@ -50,12 +55,21 @@ class AutoSettings:
         self._is_needed = any(map(self._is_auto, AUTO_KEYS))
         if self._is_needed and not corpus.splits.get("train"):
             raise ValueError("the data has no train split, from which the settings are worked out")
-        self._data = Measurements(corpus.splits["train"] if self._is_needed else ())
-        self._short_event = self._data.short_event or _DEFAULT_EVENT
-        known = "short events last" if self._data.short_event else "no event has times; assuming"
-        self._short_event_reason = f"{known} {_format_time(self._short_event)}"
-        fine, coarse = self._short_event / _MAX_FRAMES, self._short_event / _MIN_FRAMES
-        self._wanted_frame = min(max(_DEFAULT_FRAME, fine), coarse)
+        # The times of reviewed detections are the model's, so they are not measured.
+        self._data = Measurements([c for c in corpus.splits.get("train", ()) if c.absent is None])
+        if self._data.short_event or not self._is_needed:
+            self._short_event = self._data.short_event or _DEFAULT_EVENT
+            fine, coarse = self._short_event / _MAX_FRAMES, self._short_event / _MIN_FRAMES
+            self._wanted_frame = min(max(_DEFAULT_FRAME, fine), coarse)
+            self._frame_reason = f"short events last {_format_time(self._short_event)}"
+        else:
+            rate, shortest = self._data.rates[-1], self._data.short_tagged_clip or math.inf
+            speed = rate / min(max(rate, _USUAL_RATES[0]), _USUAL_RATES[1])
+            self._short_event = min(_DEFAULT_EVENT / speed, shortest)
+            self._wanted_frame = min(_TAGGING_FRAME / speed, shortest / _MIN_TAGGED_FRAMES)
+            self._frame_reason = f"no event has times; the files have {rate} Hz"
+            if shortest < math.inf:
+                self._frame_reason += f", and short clips last {_format_time(shortest)}"
 
     def set(self, key: str, value: Any) -> None:
         self.config = self.config.with_value(key, value)
@@ -67,7 +81,7 @@ class AutoSettings:
         pools = self.config.model.get("time_pools", AUTO)
         pool = _DEFAULT_POOL if pools == AUTO else math.prod(pools)
         hop = max(int(round(self._wanted_frame * rate / pool, 6)), 1)
-        reason = f"{self._short_event_reason}, and get {_MIN_FRAMES} to {_MAX_FRAMES} label frames"
+        reason = f"label frames of {_format_time(self._wanted_frame)}; {self._frame_reason}"
         hop = arguments.integer("hop_length", self._derive("features.hop_length", hop, reason), 1)
         features = self.config.features
         n_mels = arguments.integer("n_mels", features["n_mels"], low=1)
@@ -121,10 +135,13 @@ class AutoSettings:
         """Return the pooling of a network that can pool any multiple of `stride` frames."""
         hop = front_end.hop_length / front_end.sample_rate
         pool = stride * max(math.floor(self._wanted_frame / hop / stride + 0.01), 1)
-        reason = f"label frames of {_format_time(hop * pool)}; {self._short_event_reason}"
+        reason = f"label frames of {_format_time(hop * pool)}; {self._frame_reason}"
         return self._derive("model.time_pool", pool, reason) or otherwise
 
-    def derive_time_pools(self, front_end: FrontEnd) -> None:
+    def derive_model(self, front_end: FrontEnd) -> None:
+        if self.config.task == "tagging":
+            self._derive("model.recurrent", None, "convolutions learn more from tags than an LSTM")
+        self._derive("model.recurrent", "lstm", "the task is detection")
         hop = front_end.hop_length / front_end.sample_rate
         if self._is_auto("model.time_pools"):
             blocks = range(len(self.config.model["channels"]))
@@ -135,6 +152,7 @@ class AutoSettings:
             self._derive("model.time_pools", pools, reason)
 
     def derive_training(self, front_end: FrontEnd, time_pool: int, on_waveforms: bool) -> RunConfig:
+        self._measure_class_bands()
         if not self._is_needed:
             return self.config
         frame = time_pool * front_end.hop_length / front_end.sample_rate
@@ -155,7 +173,14 @@ class AutoSettings:
         centre = max((band.centre for band in self._data.bands.values() if band), default=0)
         lowest_rate = min(round(2 * centre), self._data.rates[0], front_end.sample_rate)
         derived = {"reasons": self._reasons, "lowest_sample_rate": lowest_rate}
-        return self.config.with_value("derived", derived)
+        return self.config.with_value("derived", self.config.get("derived", {}) | derived)
+
+    def _measure_class_bands(self) -> None:
+        """Store each class's band, for the boxes of its detections. Scenes are too slow to read."""
+        if self._data.clips and isinstance(self._data.clips[0].audio, AudioFile):
+            derived, found = self.config.get("derived", {}), self._data.bands | self._data.tag_bands
+            bands = {name: [round(hz, 1) for hz in band] for name, band in found.items() if band}
+            self.set("derived", derived | {"class_bands": derived.get("class_bands", {}) | bands})
 
     def _derive_scoring(self, frame: float) -> None:
         pause, shortest = self._data.short_pause, self._data.shortest_pause
@@ -208,10 +233,11 @@ class AutoSettings:
         weak = max((c.audio.duration for c in data.clips if c.supervision == "weak"), default=0)
         if weak > seconds:
             seconds = max(min(math.ceil(weak * 100) / 100, _MAX_WEAK_CLIP), seconds)
-            reason = "clips with weak labels cannot be cut"
+            reason = f"holds a tagged clip of up to {_MAX_WEAK_CLIP:g} s whole"
+        clips = self._corpus.splits["train"]
         if (seconds := self._derive("data.window_seconds", seconds, reason)) is None:
-            return data.clips
-        return cut_into_windows(data.clips, arguments.positive("window_seconds", seconds), frame)
+            return clips
+        return cut_into_windows(clips, arguments.positive("window_seconds", seconds), frame)
 
     def _derive_weak_weight(self, windows: Sequence[Clip]) -> None:
         if self.config.task == "tagging":
@@ -220,7 +246,7 @@ class AutoSettings:
             self._derive(
                 "optim.weak_weight", _DEFAULT_WEAK_WEIGHT, "some clips have only weak labels"
             )
-        elif len(windows) > len(self._data.clips):
+        elif any(isinstance(clip.audio, AudioWindow) for clip in windows):
             self._derive("optim.weak_weight", 0.0, "a window may hold only the edge of an event")
         else:
             self._derive(
@@ -241,16 +267,15 @@ class AutoSettings:
     def _derive_epochs(self, windows: Sequence[Clip], batch_size: int) -> None:
         sampler = ClipSampler(windows, batch_size, self.config.get("data.quotas"))
         batches = math.ceil(len(sampler) / sampler.batch_size)
-        steps = min(
-            _STEPS_FOR_ONE_MINUTE * math.sqrt(self._data.seconds / 60), _MAX_EPOCHS * batches
-        )
+        seconds = sum(clip.audio.duration for clip in windows)
+        steps = min(_STEPS_FOR_ONE_MINUTE * math.sqrt(seconds / 60), _MAX_EPOCHS * batches)
         epochs = math.ceil(max(steps, _MIN_STEPS) / batches)
         every = self.config.trainer.get("check_val_every_n_epoch") or 1
         if every == AUTO:
             every = max(epochs // _VALIDATIONS, 1)
         every = arguments.integer("trainer.check_val_every_n_epoch", every, low=1)
         epochs = max(round(epochs / every), 1) * every
-        reason = f"{epochs * batches} steps for {_format_time(self._data.seconds)} of audio"
+        reason = f"{epochs * batches} steps for {_format_time(seconds)} of audio"
         epochs = self._derive("trainer.max_epochs", epochs, reason)
         most = max(arguments.integer("trainer.max_epochs", epochs, low=0) // _VALIDATIONS, 1)
         every = next(each for each in range(most, 0, -1) if epochs % each == 0)

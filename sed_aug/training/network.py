@@ -56,7 +56,7 @@ def build_network(auto: AutoSettings, corpus: Corpus, has_weights: bool) -> Buil
         front_end = _follow_encoder(auto, network.front_end)
     else:
         front_end = instantiate_section("features", auto.derive_features().get("features"))
-        auto.derive_time_pools(front_end)
+        auto.derive_model(front_end)
         network = instantiate(front_end.n_mels)
     if isinstance(network, PretrainedNetwork):
         network.use_time_pool(auto.derive_time_pool(front_end, network.stride, network.time_pool))
