@@ -50,6 +50,16 @@ def add_reviews(
     confirmed = {verdict.label for verdict in verdicts if verdict.is_present and new_classes}
     classes = [*corpus.classes, *sorted(confirmed - {*corpus.classes})]
     verdicts = _leave_out(verdicts, "the data has no such class", lambda v: v.label not in classes)
+    longest = _measure_longest_events(corpus)
+    verdicts = _leave_out(
+        verdicts,
+        "they are over twice as long as any labelled event, so the sound may fill only a part",
+        lambda v: (
+            v.is_present
+            and v.confidence is not None
+            and v.offset - v.onset > 2 * longest.get(v.label, math.inf)
+        ),
+    )
 
     by_recording: dict[str, dict[Event, Verdict]] = defaultdict(dict)
     for verdict in verdicts:
@@ -69,6 +79,14 @@ def _open_like(path: Path, corpus: Corpus) -> AudioFile:
     example = next(clip.audio for clips in corpus.splits.values() for clip in clips)
     channel = getattr(example, "channel", None) if corpus.channels is None else "all"
     return AudioFile.from_path(path, channel=channel)
+
+
+def _measure_longest_events(corpus: Corpus) -> dict[str, float]:
+    longest: dict[str, float] = {}
+    for clip in corpus.splits.get("train", ()):
+        for onset, offset, label in clip.true_events:
+            longest[label] = max(longest.get(label, 0), offset - onset)
+    return longest
 
 
 def _find_held_out_groups(corpus: Corpus) -> Callable[[Path], bool]:
