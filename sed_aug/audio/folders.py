@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sed_aug.audio.files import AUDIO_SUFFIXES
 
+REVIEW_RECORD = "sed_aug_review.json"
 # These formats cannot be read. They are still listed, so that they cause an error and are not lost.
 _UNSUPPORTED_SUFFIXES = {".aac", ".m4a", ".mp4", ".webm", ".wma"}
 
@@ -36,11 +37,13 @@ def _glob_visible(folder: Path, pattern: str) -> list[Path]:
 def find_audio_files(folder: Path, pattern: str = "**/*") -> list[Path]:
     """Return the sorted audio files in `folder` and, by default, in its subfolders.
 
-    Hidden files are left out. So is a file in an unsupported format, if a converted file of the
-    same name is next to it.
+    Hidden files are left out, and so are the clips of a review in a subfolder. So is a file in an
+    unsupported format, if a converted file of the same name is next to it.
     """
     suffixes = {*AUDIO_SUFFIXES, *_UNSUPPORTED_SUFFIXES}
     found = find_paths(folder, pattern)
+    if reviews := {p.parent for p in found if p.name == REVIEW_RECORD} - {folder}:
+        found = [path for path in found if reviews.isdisjoint(path.parents)]
     paths = [path for path in found if path.suffix.lower() in suffixes and not path.is_dir()]
     if others := {path for path in paths if path.suffix.lower() in _UNSUPPORTED_SUFFIXES}:
         converted = {path.with_suffix("") for path in paths if path not in others}

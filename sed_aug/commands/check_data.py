@@ -1,6 +1,7 @@
 """Describe the data that training would load, and list all of its problems.
 
   check-data my_folder                    recordings with label files, or a folder with train.tsv
+  check-data my_clips                     one folder of clips for each class
   check-data labels.tsv                   one table
   check-data data=tables data.root=X      any overrides that training accepts
 
@@ -41,6 +42,8 @@ def main(argv: list[str] | None = None) -> None:
 
 def _split_arguments(arguments: list[str]) -> tuple[Path | None, list[str]]:
     """Return the path, if there is one, and the overrides, with the `data=` that fits the path."""
+    from sed_aug.data.class_folders import looks_like_class_folders
+
     paths = [each for each in arguments if Path(each).exists() or not {"=", "~"} & set(each)]
     overrides = [each for each in arguments if each not in paths]
     if not paths:
@@ -52,6 +55,8 @@ def _split_arguments(arguments: list[str]) -> tuple[Path | None, list[str]]:
     if not any(each.startswith(("data=", "experiment=")) for each in overrides):
         markers = {"tables": root / "train.tsv", "scenes": root / "backgrounds/train"}
         source = next((name for name, path in markers.items() if path.exists()), "folder")
+        if source == "folder" and looks_like_class_folders(root):
+            source = "class_folders"
         print(f"Checking data={source} data.root={shlex.quote(str(root))}\n")
         overrides.insert(0, f"data={source}")
     return root, overrides

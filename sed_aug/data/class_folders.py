@@ -11,6 +11,8 @@ from typing import NamedTuple
 from sed_aug import arguments
 from sed_aug.audio.folders import find_audio_files
 from sed_aug.data.annotations.cells import parse_label
+from sed_aug.data.annotations.formats import ReadOptions
+from sed_aug.data.annotations.reading import LabelReader
 from sed_aug.data.annotations.tables import LabelRow
 from sed_aug.data.checks import Problems, collect_problems, raise_problems
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
@@ -111,6 +113,12 @@ def find_class_files(
     """Return the tags of each clip, by its path relative to `root`. See `class_folder_clips`."""
     places = _find_places(Path(root), background)
     return {name: (place.tag,) if place.tag else () for name, place in places.items()}
+
+
+def looks_like_class_folders(root: Path) -> bool:
+    """Whether the recordings are in several subfolders, and no file could hold labels."""
+    folders = {path.parent for path in find_audio_files(root)} - {root}
+    return len(folders) > 1 and not LabelReader(Problems(), ReadOptions()).find_label_files(root)
 
 
 def _find_places(root: Path, background: str | Path | None) -> dict[str, _Place]:

@@ -103,8 +103,8 @@ class Clip:
         source: The name of the part of the data that the clip comes from, for use in quotas.
         frequencies: The lowest and highest frequency of each event in hertz, if they are known.
             NaN means that there is no bound.
-        absent: For a recording that was only partly reviewed, the spans in which a class is known
-            to be absent. Outside these and `events`, each class is unknown, and is not trained on.
+        known: For a recording that was only partly reviewed, the spans in which `events` is right
+            about a class. Elsewhere that class is unknown, and is not trained on.
 
     Examples:
         >>> import torch
@@ -127,7 +127,7 @@ class Clip:
     confidences: tuple[float, ...] | None = None
     source: str | None = None
     frequencies: tuple[tuple[float, float], ...] = field(default=(), compare=False)
-    absent: tuple[Event, ...] | None = None
+    known: tuple[Event, ...] | None = None
 
     @property
     def true_tags(self) -> tuple[str, ...]:
@@ -185,6 +185,6 @@ def fingerprint(clips: Sequence[Clip]) -> str:
         numbers = [f"{each:.3f}" for each in (clip.audio.duration, *(clip.confidences or ()))]
         digest.update(ascii((clip.id, clip.supervision, clip.tags, events, numbers)).encode())
         digest.update((clip.source or "").encode(errors="replace"))
-        if clip.absent is not None:
-            digest.update(ascii([f"{on:.3f} {off:.3f} {c}" for on, off, c in clip.absent]).encode())
+        if clip.known is not None:
+            digest.update(ascii([f"{on:.3f} {off:.3f} {c}" for on, off, c in clip.known]).encode())
     return digest.hexdigest()

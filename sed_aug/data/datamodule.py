@@ -40,7 +40,7 @@ class SEDDataModule(DataModule):
     `supervision` (B,), and `groups` has positions in `sampler.groups.names`.
 
     If some clips are only partly reviewed, `extra_strong["unknown"]` has the shape of `strong`. A
-    loss must leave out the frames in which it is above 0, unless `strong` is 1 there.
+    loss must leave out the frames in which it is above 0.
 
     Args:
         corpus: The clips. The default is `synthetic_scenes()`.

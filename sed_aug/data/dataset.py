@@ -81,9 +81,9 @@ class Labeller:
     def unknown(self, clip: Clip, feature_frames: int) -> Tensor:
         """Return (K, frames), with 1 where nobody has said whether the class is present."""
         frames = arguments.ceil_div(feature_frames, self.pool)
-        if clip.absent is None:
+        if clip.known is None:
             return torch.zeros(len(self.rows), frames)
-        return 1 - self._hard_labels((*clip.events, *clip.absent), frames)
+        return 1 - self._hard_labels(clip.known, frames)
 
     def events(self, clip: Clip, sample_rate: int) -> Tensor:
         """Return (E, 5): the class, the start and end in samples, and the bounds in hertz."""
@@ -209,7 +209,7 @@ class ClipDataset(Dataset[Example]):
 
     def __post_init__(self) -> None:
         self._is_all_strong = all(clip.supervision == "strong" for clip in self.clips)
-        self._has_unknown = any(clip.absent is not None for clip in self.clips)
+        self._has_unknown = any(clip.known is not None for clip in self.clips)
         has_bounds = any(clip.frequencies for clip in self.clips)
         self._has_events = has_bounds and self.front_end.band_hertz is not None
 

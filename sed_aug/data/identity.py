@@ -106,7 +106,7 @@ def data_fingerprint(clips: Iterable[Clip], digests: Mapping[Path, str]) -> str:
             clip.supervision,
             tuple(sorted(clip.tags)),
             tuple(confidence for _, confidence in labels),
-            absent=clip.absent and tuple(sorted(clip.absent)),
+            known=clip.known and tuple(sorted(clip.known)),
         )
         described.append(fingerprint([in_order]))
     return hashlib.sha256("".join(sorted(described)).encode()).hexdigest()

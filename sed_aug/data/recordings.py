@@ -16,6 +16,7 @@ from sed_aug.data.annotations.readers import Names
 from sed_aug.data.annotations.reading import UNREADABLE, LabelReader, pause_garbage_collector
 from sed_aug.data.annotations.tables import LabelRow
 from sed_aug.data.checks import Problems, collect_problems
+from sed_aug.data.class_folders import looks_like_class_folders
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.data.identity import report_shared_recordings
 from sed_aug.data.indexing import EntryRows, Indexer
@@ -202,13 +203,16 @@ def folder_recordings(
     seed = arguments.integer("seed", seed)
     if not root.exists():
         raise FileNotFoundError(f"there is no label file or folder {root}")
+    if root.is_dir() and looks_like_class_folders(root):
+        raise ValueError(
+            f"{root} holds folders of recordings, but no label file. If each folder is a class, "
+            "use data=class_folders"
+        )
     folder, labels = (root, ".") if root.is_dir() else (root.parent, root.name)
     with collect_problems(problems) as problems, pause_garbage_collector():
         indexer = Indexer(problems, classes, decode, missing, channel, channels)
         options = ReadOptions(format, columns or {}, label, label_column)
         reader = LabelReader(problems, options, names, ignore, pattern, folder)
-        if audio is None and root.is_dir():
-            _refuse_class_folders(root, reader)
         entry = {"labels": labels, "audio": "." if audio is None else audio}
         found = _read_entry(entry, folder, None, reader, no_labels)
         if audio is None and (folder / "audio").is_dir():
@@ -225,15 +229,6 @@ def folder_recordings(
         indexer.check_channels()
         corpus = split_randomly(root, indexer.classes, clips, fractions, seed, split_by, problems)
     return corpus
-
-
-def _refuse_class_folders(root: Path, reader: LabelReader) -> None:
-    folders = {path.parent for path in find_audio_files(root)} - {root}
-    if len(folders) > 1 and not reader.find_label_files(root):
-        raise ValueError(
-            f"{root} holds folders of recordings, but no label file. If each folder is a class, "
-            "use data=class_folders"
-        )
 
 
 def _as_list(split: str, entries: Entry | Sequence[Entry]) -> list[Entry]:

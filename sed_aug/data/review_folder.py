@@ -9,13 +9,13 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from sed_aug.audio.folders import find_paths
+from sed_aug.audio.folders import REVIEW_RECORD, find_paths
 from sed_aug.data.annotations.cells import parse_label
 from sed_aug.data.annotations.naming import has_audio_suffix
 from sed_aug.data.annotations.tables import UNSURE_WORDS, YES_OR_NO
 from sed_aug.storage import atomic_write, check_version
 
-RECORD, RECORD_VERSION = "sed_aug_review.json", 1
+RECORD, RECORD_VERSION = REVIEW_RECORD, 1
 SOUND, PICTURE = ".wav", ".png"
 CORRECT, WRONG, UNSURE, DONE = "correct", "wrong", "unsure", "done.txt"
 

@@ -54,11 +54,7 @@ def add_reviews(
     verdicts = _leave_out(
         verdicts,
         "they are over twice as long as any labelled event, so the sound may fill only a part",
-        lambda v: (
-            v.is_present
-            and v.confidence is not None
-            and v.offset - v.onset > 2 * longest.get(v.label, math.inf)
-        ),
+        lambda v: _has_unsure_ends(v) and v.offset - v.onset > 2 * longest.get(v.label, math.inf),
     )
 
     by_recording: dict[str, dict[Event, Verdict]] = defaultdict(dict)
@@ -128,5 +124,16 @@ def _make_clip(file: AudioFile, verdicts: Mapping[Event, Verdict]) -> Clip:
         file,
         events,
         frequencies=() if all(math.isnan(high) for _, high in bounds) else bounds,
-        absent=tuple(sorted(spans.keys() - {*events})),
+        known=tuple(sorted(_trim(e) if _has_unsure_ends(v) else e for e, v in spans.items())),
     )
+
+
+def _has_unsure_ends(verdict: Verdict) -> bool:
+    """Unless the listener drew the box, they have confirmed the sound, but not its times."""
+    return verdict.is_present and math.isnan(verdict.high_freq)
+
+
+def _trim(event: Event) -> Event:
+    """Keep the middle half. Training on the ends makes detections grow with every round."""
+    margin = (event.offset - event.onset) / 4
+    return event._replace(onset=event.onset + margin, offset=event.offset - margin)

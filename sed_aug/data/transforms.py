@@ -62,10 +62,10 @@ def _cut_clip(clip: Clip, max_frames: int, frame_seconds: float) -> Iterator[Cli
     count = math.ceil(frames / max_frames)
     starts = [frames * number // count * frame_seconds for number in range(count)]
     spans = list(zip(starts, [*starts[1:], clip.audio.duration], strict=True))
-    for (start, end), events, absent in zip(
-        spans, _cut_events(clip.events, spans), _cut_events(clip.absent or (), spans), strict=True
+    for (start, end), events, known in zip(
+        spans, _cut_events(clip.events, spans), _cut_events(clip.known or (), spans), strict=True
     ):
-        if clip.absent is None or events or absent:
+        if clip.known is None or known:
             yield dataclasses.replace(
                 clip,
                 id=f"{clip.id}@{start:.3f}",
@@ -74,7 +74,7 @@ def _cut_clip(clip: Clip, max_frames: int, frame_seconds: float) -> Iterator[Cli
                 tags=(),
                 confidences=clip.confidences and tuple(clip.confidences[at] for at in events),
                 frequencies=clip.frequencies and tuple(clip.frequencies[at] for at in events),
-                absent=clip.absent and tuple(absent.values()),
+                known=clip.known and tuple(known.values()),
             )
 
 
@@ -98,7 +98,7 @@ def keep_only_tags(corpus: Corpus) -> Corpus:
     """Replace the events of each fully labelled clip by its tags."""
 
     def convert(clip: Clip) -> Clip:
-        if clip.supervision != "strong" or clip.absent is not None:
+        if clip.supervision != "strong" or clip.known is not None:
             return clip
         return Clip(clip.id, clip.audio, (), "weak", clip.true_tags, source=clip.source)
 

@@ -61,7 +61,8 @@ def _build_model(stored: StoredModel, trust: bool) -> TrainedModel:
         without_download(model), trust, n_mels=front_end.n_mels, n_classes=len(classes)
     )
     sizes = model.get("audio_channels"), model.get("embedding_size")
-    time_pool = measure_frames(network, Shapes(front_end.n_mels, len(classes), *sizes))
+    is_tagger = settings.get("task") == "tagging"
+    time_pool = measure_frames(network, Shapes(front_end.n_mels, len(classes), *sizes), is_tagger)
     network.load_state_dict(stored.weights)
     derived, whole = settings.get("derived", {}), _find_band(front_end)
     # Without a measurement, the sounds are assumed to fill the front end's band.
@@ -85,7 +86,7 @@ def _build_model(stored: StoredModel, trust: bool) -> TrainedModel:
         stored.path,
         arguments.number("lowest_sample_rate", lowest_rate, low=0),
         bands,
-        settings.get("task") == "tagging",
+        is_tagger,
     )
 
 

@@ -34,8 +34,9 @@ def export_onnx(
     """Write a trained model, with its front end, as one ONNX file.
 
     The graph takes `samples` (clips, N), or (clips, channels, N), at the model's sample rate. It
-    gives `scores` (clips, classes, frames), which are those of `Predictor.scores`. The file is
-    written only after onnxruntime has given those scores for several lengths and batch sizes.
+    gives `scores` (clips, classes, frames), which are those of `Predictor.scores`. A tagger also
+    gives `clip_scores` (clips, classes). The file is written only after onnxruntime has given the
+    same scores for several lengths and batch sizes.
 
     Args:
         checkpoint: A checkpoint that `sed-aug train` wrote, or the folder of its run.
@@ -106,18 +107,21 @@ class _ScoringGraph(nn.Module):
     def __init__(self, model: Predictor) -> None:
         super().__init__()
         self.windows, self.network = _FrontEndGraph(model), model.network
-        self.median_frames = model.median_frames
+        self.median_frames, self.is_tagger = model.median_frames, model.is_tagger
 
-    def forward(self, samples: Tensor) -> Tensor:
+    def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
         features, lengths = self.windows(samples)
         pool: Any = self.network.time_pool
         valid: Any = ceil_div(lengths, pool).clamp(min=1)
         features = pad(features, (0, pool))[..., : valid.max() * pool]
-        scores = call_network(self.network, features, lengths)[0].float().sigmoid()
+        logits, probabilities = call_network(self.network, features, lengths)
+        scores = logits.float().sigmoid()
         clips, classes = samples.shape[0], len(self.median_frames)
         scores = scores.reshape(clips, -1, classes, scores.shape[-1]).transpose(1, 2)
         scores = self._filter(self._cross_fade(scores, valid[: scores.shape[2]]))
-        return scores[..., : ceil_div(samples.shape[-1], self.windows.frame)]
+        scores = scores[..., : ceil_div(samples.shape[-1], self.windows.frame)]
+        clip_scores = probabilities.float().reshape(clips, -1, classes).amax(1)
+        return (scores, clip_scores) if self.is_tagger else (scores,)
 
     def _cross_fade(self, scores: Tensor, valid: Tensor) -> Tensor:
         """Join (clips, classes, windows, frames) as `streaming.cross_fade` does."""
@@ -152,22 +156,29 @@ class _ScoringGraph(nn.Module):
 def _trace(graph: nn.Module, model: Predictor) -> bytes:
     example = torch.from_numpy(_make_sounds(model, *_TRACED))
     axes = {"samples": {0: "clips", example.ndim - 1: "N"}, "scores": {0: "clips", 2: "frames"}}
+    if model.is_tagger:
+        axes["clip_scores"] = {0: "clips"}
     return trace_to_onnx(graph, example, axes)
 
 
 def _check(session: Any, model: Predictor) -> None:
     for clips, windows in _CHECKED:
         samples = _make_sounds(model, clips, windows)
-        expected = np.stack([model.scores(clip).scores for clip in samples])
-        [scores] = session.run(None, {"samples": samples})
-        # Most scores are tiny, and would pass whatever the graph had computed.
-        allowed = np.minimum(TOLERANCE, 1e-6 + 0.02 * np.minimum(expected, 1 - expected))
-        if scores.shape != expected.shape or not (abs(scores - expected) <= allowed).all():
+        expected = [np.stack([model.scores(clip).scores for clip in samples])]
+        if model.is_tagger:
+            expected.append(np.array([[*model.clip_scores(clip).values()] for clip in samples]))
+        if not all(map(_are_close, session.run(None, {"samples": samples}), expected)):
             raise ValueError(
                 f"for samples of shape {samples.shape}, the graph gives other scores than predict. "
                 "That happens if the code of the model or its front end turns a size or a tensor "
                 "into a Python number, or branches on one"
             )
+
+
+def _are_close(scores: np.ndarray, expected: np.ndarray) -> bool:
+    # Most scores are tiny, and would pass whatever the graph had computed.
+    allowed = np.minimum(TOLERANCE, 1e-6 + 0.02 * np.minimum(expected, 1 - expected))
+    return scores.shape == expected.shape and bool((abs(scores - expected) <= allowed).all())
 
 
 def _make_sounds(model: Predictor, clips: int, windows: float) -> np.ndarray:

@@ -17,6 +17,7 @@ Outputs = tuple[Tensor, Tensor]  # frame logits (B, K, T'), and clip probabiliti
 _TRIAL_FRAMES = 192, 672  # The usual poolings divide their difference.
 _NEWTON_STEPS = 12
 _HABITS = "_sed_aug_habits"  # an attribute of the network
+_SMALLEST_PROBABILITY = 1e-7
 _ROUNDING = 1e-3  # how far a sum of probabilities may lie outside [0, 1]
 
 
@@ -66,10 +67,11 @@ class Shapes(NamedTuple):
 
 
 class _Habits(NamedTuple):
-    """What trial calls have shown about a network."""
+    """What trial calls have shown about a network, and what it is trained for."""
 
     fewest_frames: int = 1  # of output. A shorter clip is padded for it.
     drops_padding: bool = False  # Its output ends with the longest clip, like a packed sequence.
+    is_tagger: bool = False
 
 
 def _get_habits(network: nn.Module) -> _Habits:
@@ -82,9 +84,10 @@ def call_network(
     """Call a `Network` that has its `time_pool`. Return logits at the labels' rate, and the clips'.
 
     Without clip probabilities of its own, it gets the mean of the frames' probabilities, weighted
-    by themselves: the linear softmax of Wang et al. 2019.
+    by themselves: the linear softmax of Wang et al. 2019. A tagger's loss says nothing about the
+    frames that its attention ignores, so its frames' probabilities are scaled by the clip's.
     """
-    pool, (fewest, drops_padding) = network.time_pool, _get_habits(network)
+    pool, (fewest, drops_padding, is_tagger) = network.time_pool, _get_habits(network)
     frames = arguments.ceil_div(features.shape[-1], pool)
     missing = (fewest - frames) * (frames < fewest)  # In a trace, these are tensors.
     inputs = [features, lengths, *([] if embeddings is None else [embeddings])]
@@ -103,10 +106,12 @@ def call_network(
     if probabilities is None:
         scores = logits.float().sigmoid().where(positions * pool < lengths[:, None, None], 0)
         probabilities = scores.square().sum(-1) / scores.sum(-1).clamp(min=1e-12)
+    if is_tagger:
+        logits = (logits.float().sigmoid() * probabilities[..., None]).logit(_SMALLEST_PROBABILITY)
     return logits, probabilities
 
 
-def measure_frames(network: Any, shapes: Shapes) -> int:
+def measure_frames(network: Any, shapes: Shapes, is_tagger: bool = False) -> int:
     """Return the network's `time_pool`. Trial calls set it, and what else `call_network` needs."""
     if not isinstance(network, nn.Module):
         raise TypeError(f"model= must build a torch.nn.Module, got {type(network).__name__}")
@@ -126,6 +131,7 @@ def measure_frames(network: Any, shapes: Shapes) -> int:
             )
             vars(network)[_HABITS] = _Habits(fewest, padded < full)
             break
+    vars(network)[_HABITS] = _get_habits(network)._replace(is_tagger=is_tagger)
     if _get_habits(network).drops_padding and rate != pool:
         raise _broken(
             network,

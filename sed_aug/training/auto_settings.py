@@ -56,7 +56,7 @@ class AutoSettings:
         if self._is_needed and not corpus.splits.get("train"):
             raise ValueError("the data has no train split, from which the settings are worked out")
         # The times of reviewed detections are the model's, so they are not measured.
-        self._data = Measurements([c for c in corpus.splits.get("train", ()) if c.absent is None])
+        self._data = Measurements([c for c in corpus.splits.get("train", ()) if c.known is None])
         if self._data.short_event or not self._is_needed:
             self._short_event = self._data.short_event or _DEFAULT_EVENT
             fine, coarse = self._short_event / _MAX_FRAMES, self._short_event / _MIN_FRAMES

@@ -169,8 +169,9 @@ def detection_loss(
     is_tagged = is_weak | is_strong if weak_on_strong else is_weak
     if (unknown := batch.extra_strong.get(UNKNOWN)) is not None:
         is_unknown = (unknown > 0) & valid
-        has_frame_label = has_frame_label & (~is_unknown | (batch.strong == 1))
-        is_tagged = is_tagged & (~is_unknown.any(-1) | (batch.weak == 1))
+        # Even events that are mixed into it are left out: alone, they would bias the loss.
+        has_frame_label = has_frame_label & ~is_unknown
+        is_tagged = is_tagged & ~is_unknown.any(-1)
     loss = _cross_entropy(logits, batch.strong, has_frame_label)
     # CUDA's autocast refuses the cross-entropy of probabilities.
     clip_logits = clip_probabilities.logit(_PROBABILITY_MARGIN)

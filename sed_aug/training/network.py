@@ -65,7 +65,7 @@ def build_network(auto: AutoSettings, corpus: Corpus, has_weights: bool) -> Buil
             auto.set("optim.encoder_lr", network.default_encoder_lr)
     sizes = corpus.channels, auto.config.get("model.embedding_size")
     shapes = protocol.Shapes(front_end.n_mels, classes, *sizes)
-    protocol.measure_frames(network, shapes)
+    protocol.measure_frames(network, shapes, config.task == "tagging")
     return BuiltNetwork(front_end, network, shapes)
 
 

@@ -17,7 +17,7 @@ def choose_task(config: RunConfig, corpus: Corpus) -> tuple[RunConfig, Corpus]:
         if split != "train" and clip.supervision == "weak"
     ]
     if task == AUTO:
-        clips = (clip for each in corpus.splits.values() for clip in each if clip.absent is None)
+        clips = (clip for each in corpus.splits.values() for clip in each if clip.known is None)
         task = "tagging" if weak and not any(clip.events for clip in clips) else "detection"
     if weak and task == "detection":
         split, name = weak[0]
