@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sed_aug import arguments
-from sed_aug.audio.folders import find_audio_files
+from sed_aug.audio.folders import REVIEW_RECORD, find_audio_files
 from sed_aug.data.annotations.cells import parse_label
 from sed_aug.data.annotations.formats import ReadOptions
 from sed_aug.data.annotations.reading import LabelReader
@@ -124,6 +124,11 @@ def looks_like_class_folders(root: Path) -> bool:
 def _find_places(root: Path, background: str | Path | None) -> dict[str, _Place]:
     if not root.is_dir():
         raise FileNotFoundError(f"there is no folder {root}, which should hold the class folders")
+    if (root / REVIEW_RECORD).is_file():
+        raise ValueError(
+            f"{root} is a review, in which a clip counts only once it has a verdict. To train on "
+            "it, pass data.reviews=[PATH] beside your labelled data"
+        )
     paths = [path.relative_to(root) for path in find_audio_files(root)]
     nested = {path.parts[0] for path in paths if len(path.parts) > 2}
     splits = [name for name in nested if name.lower() in _SPLIT_OF_FOLDER]

@@ -231,8 +231,8 @@ class AutoSettings:
         )
         seconds = _round_digits(seconds)
         weak = max((c.audio.duration for c in data.clips if c.supervision == "weak"), default=0)
-        if weak > seconds:
-            seconds = max(min(math.ceil(weak * 100) / 100, _MAX_WEAK_CLIP), seconds)
+        if (whole := min(math.ceil(weak * 100) / 100, _MAX_WEAK_CLIP)) > seconds:
+            seconds = whole
             reason = f"holds a tagged clip of up to {_MAX_WEAK_CLIP:g} s whole"
         clips = self._corpus.splits["train"]
         if (seconds := self._derive("data.window_seconds", seconds, reason)) is None:

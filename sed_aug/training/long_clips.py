@@ -1,7 +1,5 @@
 """Training on tagged clips of any length, in the memory of one window."""
 
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 import torch
@@ -26,8 +24,11 @@ def shorten_long_clips(network: Any, batch: dict[str, Any], window_frames: int) 
         window_frames: The length of a window, in label frames.
     """
     pool, size = network.time_pool, ceil_div(window_frames + 1, _PARTS)
-    width = size * _PARTS
-    if batch["features"].shape[-1] <= width * pool:
+    if batch["features"].shape[-1] <= size * _PARTS * pool:
+        return batch
+    tags = batch["weak"].cpu() > 0
+    count = max(_PARTS, int(tags.sum(1).max()) + 1)  # Every tag needs a part.
+    if batch["features"].shape[-1] <= (width := size * count) * pool:
         return batch
     lengths, device = batch["lengths"].tolist(), batch["lengths"].device
     frames = torch.arange(width).repeat(len(lengths), 1)
@@ -37,7 +38,7 @@ def shorten_long_clips(network: Any, batch: dict[str, Any], window_frames: int) 
             starts = torch.linspace(0, total - size, ceil_div(total, size)).round().long()
             parts = starts[:, None] + torch.arange(size)
             scores = _score_parts(network, batch, row, parts.to(device))
-            chosen = islice(dict.fromkeys(_rank_parts(scores, batch["weak"][row].cpu())), _PARTS)
+            chosen = [*dict.fromkeys(_rank_parts(scores, tags[row]))][:count]
             frames[row] = parts[sorted(chosen)].flatten()
     frames = frames.to(device)
     shortened = {key: _take(batch[key], frames, pool) for key in _SIGNALS if key in batch}
@@ -64,12 +65,11 @@ def _score_parts(network: Any, batch: dict[str, Any], row: int, parts: Tensor) -
     return torch.cat(scores).cpu()
 
 
-def _rank_parts(scores: Tensor, tags: Tensor) -> Iterator[int]:
-    """Yield the best part for each tag and for a false alarm, then the second best, and so on."""
-    is_tag = tags > 0
+def _rank_parts(scores: Tensor, is_tag: Tensor) -> list[int]:
+    """List the best part for each tag and for a false alarm, then the second best, and so on."""
     false_alarms = scores.masked_fill(is_tag, 0).amax(1, keepdim=True)
     wanted = torch.cat([scores[:, is_tag], false_alarms], 1)
-    yield from wanted.argsort(dim=0, descending=True, stable=True).flatten().tolist()
+    return wanted.argsort(dim=0, descending=True, stable=True).flatten().tolist()
 
 
 def _take(values: Tensor, frames: Tensor, pool: int = 1) -> Tensor:

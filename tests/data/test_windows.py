@@ -77,8 +77,8 @@ def test_sound_that_cannot_seek_is_cut_too():
 
 def test_tags_are_not_handed_to_windows():
     clip = Clip("a.wav", SimpleNamespace(duration=12.0), (), "weak", ("dog",))
-    with pytest.raises(ValueError, match=r"a.wav lasts 12.0 s and has only weak labels"):
-        cut_into_windows([clip], 10, 0.064)
+    assert cut_into_windows([clip], 10, 0.064) == [clip]
+    assert [each.tags for each in cut_into_windows([clip], 10, 0.064, cut_weak=True)] == [(), ()]
 
 
 def test_soft_labels_keep_the_highest_confidence():

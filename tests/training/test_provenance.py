@@ -9,7 +9,7 @@ import torch
 
 pytest.importorskip("hydra")
 
-from sed_aug.data import recordings
+from sed_aug.data import splitting
 from sed_aug.data.splitting import split_by_recording
 from tests.data.files import write_table, write_tone
 from tests.training.running import checkpoint, results
@@ -52,7 +52,7 @@ def train_earlier(train, monkeypatch):
 
     def run(folder, *overrides):
         with monkeypatch.context() as patch:
-            patch.setattr(recordings, "split_by_recording", at_random)
+            patch.setattr(splitting, "split_by_recording", at_random)
             train(*FOLDER, f"hydra.run.dir={folder}", *overrides)
         for name in "best", "last":
             stored = checkpoint(Path(folder), name)
