@@ -52,7 +52,7 @@ def class_folder_clips(
 ) -> Corpus:
     """Build a corpus of tagged clips from one folder for each class.
 
-    A clip that is in the folders of several classes is one clip with several tags.
+    Copies of a clip in the folders of several classes get all these tags, and stay in one split.
 
     Args:
         root: The folder of the class folders. It can also hold `train`, `val` and `test`, each
@@ -96,7 +96,7 @@ def class_folder_clips(
         indexer = Indexer(problems, classes, decode, "error", channel, channels)
         entries = {split: [EntryRows(rows[split], root)] for split in SPLITS if split in rows}
         indexer.choose_classes(entries.values())
-        given = {s: _merge_copies(indexer.make_clips(e), problems) for s, e in entries.items()}
+        given = {s: _share_tags(indexer.make_clips(e), problems) for s, e in entries.items()}
         indexer.check_channels()
         report_shared_recordings(given, problems)
         fractions = {split: each for split, each in fractions.items() if split not in given}
@@ -173,16 +173,14 @@ def _find_split(path: Path) -> str | None:
     return _SPLIT_OF_FOLDER.get(path.parts[0].lower()) if len(path.parts) > 1 else None
 
 
-def _merge_copies(clips: list[Clip], problems: Problems) -> list[Clip]:
+def _share_tags(clips: list[Clip], problems: Problems) -> list[Clip]:
     by_id = {clip.id: clip for clip in clips}
     for group in find_copies((clip.id, file_of(clip)) for clip in clips):
-        first, *others = copies = [by_id[name] for name, _ in group]
+        copies = [by_id[name] for name, _ in group]
         tags = tuple(sorted({tag for clip in copies for tag in clip.tags}))
         if tags and not all(clip.tags for clip in copies):
             paths = " and ".join(str(file.path) for _, file in group)
             message = f"{paths} have the same samples, but only one is background: delete one"
             problems.error("recordings labelled twice", message)
-        by_id[first.id] = replace(first, tags=tags)
-        for clip in others:
-            del by_id[clip.id]
+        by_id |= {clip.id: replace(clip, tags=tags) for clip in copies}
     return list(by_id.values())
