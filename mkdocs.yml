@@ -56,6 +56,8 @@ nav:
   - Guides:
       - guides/add-to-my-trainer.md
       - guides/train-on-my-recordings.md
+      - guides/tag-my-clips.md
+      - guides/review-and-retrain.md
       - guides/choose-a-chain.md
       - guides/write-an-augmentation.md
   - Augmenting:
@@ -72,9 +74,12 @@ nav:
       - Label files and folders: formats.md
       - Loading data: data.md
       - Training: recipe.md
+      - Tagging: tagging.md
       - Your own model: models.md
       - Tuning the post-processing: tuning.md
-      - Predicting and evaluating: predict.md
+      - Predicting: predict.md
+      - Evaluating: evaluate.md
+      - Reviewing detections: review.md
       - Exporting to ONNX: export.md
       - Comparing chains: compare.md
       - Metrics: metrics.md
