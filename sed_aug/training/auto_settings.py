@@ -66,7 +66,8 @@ class AutoSettings:
             rate, shortest = self._data.rates[-1], self._data.short_tagged_clip or math.inf
             speed = rate / min(max(rate, _USUAL_RATES[0]), _USUAL_RATES[1])
             self._short_event = min(_DEFAULT_EVENT / speed, shortest)
-            self._wanted_frame = min(_TAGGING_FRAME / speed, shortest / _MIN_TAGGED_FRAMES)
+            frame = _TAGGING_FRAME if config.task == "tagging" else _DEFAULT_FRAME
+            self._wanted_frame = min(frame / speed, shortest / _MIN_TAGGED_FRAMES)
             self._frame_reason = f"no event has times; the files have {rate} Hz"
             if shortest < math.inf:
                 self._frame_reason += f", and short clips last {_format_time(shortest)}"
