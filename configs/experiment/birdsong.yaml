@@ -15,6 +15,7 @@ data:
   keep_in_memory: true
 
 model:
+  recurrent: lstm
   time_pools: [2, 1, 1, 1]
 
 optim:

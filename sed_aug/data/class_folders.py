@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from sed_aug.data.checks import Problems, collect_problems, raise_problems
 from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.data.identity import file_of, find_copies, report_shared_recordings
 from sed_aug.data.indexing import EntryRows, Indexer
-from sed_aug.data.splitting import check_fractions, split_randomly
+from sed_aug.data.splitting import check_fractions, find_group, split_randomly
 
 _BACKGROUND = re.compile(r"_?backgrounds?([ _-]?noise)?_?", re.IGNORECASE)
 _SPLIT_OF_FOLDER = {
@@ -104,6 +104,8 @@ def class_folder_clips(
         corpus = split_randomly(
             root, indexer.classes, clips, fractions, seed, split_by, problems, names
         )
+        if given and split_by != "recording":
+            _check_groups({**corpus.splits, **given}, names, split_by, problems)
     return replace(corpus, splits={**corpus.splits, **given}, given=given)
 
 
@@ -134,6 +136,14 @@ def _find_places(root: Path, background: str | Path | None) -> dict[str, _Place]
     splits = [name for name in nested if name.lower() in _SPLIT_OF_FOLDER]
     # One such folder among others is a class, such as the sound of a train.
     is_split = len(splits) > 1 or {*splits} == {path.parts[0] for path in paths}
+    inner = {path.parts[:2] for path in paths if len(path.parts) > 2}
+    if not is_split and splits:
+        for other, name in sorted(inner):
+            if other != splits[0] and (splits[0], name) in inner:
+                raise ValueError(
+                    f"{root / splits[0]} and {root / other} both hold {name}. If they are splits, "
+                    f"call them train, val and test. If they are classes, rename {splits[0]}"
+                )
     places = {}
     for folder in _find_backgrounds(root, splits if is_split else [], background):
         for file in find_audio_files(folder):
@@ -171,6 +181,19 @@ def _find_backgrounds(root: Path, splits: list[str], background: str | Path | No
 
 def _find_split(path: Path) -> str | None:
     return _SPLIT_OF_FOLDER.get(path.parts[0].lower()) if len(path.parts) > 1 else None
+
+
+def _check_groups(
+    splits: Mapping[str, Sequence[Clip]], names: Mapping[str, str], by: str, problems: Problems
+) -> None:
+    first: dict[str, tuple[str, str]] = {}
+    for split, clips in splits.items():
+        for clip in clips:
+            if group := find_group(names[clip.id], by):
+                other, name = first.setdefault(group, (split, clip.id))
+                if other != split:
+                    message = f"{name} in {other} and {clip.id} in {split} are both of {group!r}"
+                    problems.error("groups in two splits", f"{message}: keep them in one split")
 
 
 def _share_tags(clips: list[Clip], problems: Problems) -> list[Clip]:

@@ -115,7 +115,7 @@ def labelled_recordings(
     with collect_problems(problems) as problems, pause_garbage_collector():
         indexer = Indexer(problems, classes, decode, missing, channel, channels)
         options = ReadOptions(format, columns or {}, label, label_column)
-        reader = LabelReader(problems, options, names, ignore, pattern, root)
+        reader = LabelReader(problems, options, names, ignore, pattern, root, as_truth=True)
         rows = {}
         for split, each in entries.items():
             folder = root / str(folders[split]) if split in folders else None
@@ -212,7 +212,7 @@ def folder_recordings(
     with collect_problems(problems) as problems, pause_garbage_collector():
         indexer = Indexer(problems, classes, decode, missing, channel, channels)
         options = ReadOptions(format, columns or {}, label, label_column)
-        reader = LabelReader(problems, options, names, ignore, pattern, folder)
+        reader = LabelReader(problems, options, names, ignore, pattern, folder, as_truth=True)
         entry = {"labels": labels, "audio": "." if audio is None else audio}
         found = _read_entry(entry, folder, None, reader, no_labels)
         if audio is None and (folder / "audio").is_dir():

@@ -1,14 +1,14 @@
 """Adding reviewed detections to a corpus, as training clips whose other frames are unknown."""
 
 import math
-import posixpath
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from sed_aug.audio.files import Channel
 from sed_aug.data.corpus import AudioFile, Clip, Corpus
-from sed_aug.data.identity import file_of, sample_digests, source_files
+from sed_aug.data.identity import sample_digests, source_files
 from sed_aug.data.reviews import Verdict, read_verdicts
 from sed_aug.data.splitting import RandomlySplitCorpus, find_group
 from sed_aug.events import Event, common_spellings
@@ -38,14 +38,14 @@ def add_reviews(
         if clip.supervision != "unlabelled"
         for path in source_files(clip)
     }
-    is_held_out = _find_held_out_groups(corpus)
+    held_out = {path for path in files if _is_held_out(path, corpus)}
     verdicts = _leave_out(
         verdicts, "their recordings already have labels", lambda v: found[v.recording] in labelled
     )
     verdicts = _leave_out(
         verdicts,
         "data.split_by puts them with validation or test recordings",
-        lambda v: is_held_out(v.recording),
+        lambda v: v.recording in held_out,
     )
     confirmed = {verdict.label for verdict in verdicts if verdict.is_present and new_classes}
     classes = [*corpus.classes, *sorted(confirmed - {*corpus.classes})]
@@ -73,7 +73,7 @@ def add_reviews(
 def _open_like(path: Path, corpus: Corpus) -> AudioFile:
     """Open a recording with the channels that the corpus uses."""
     example = next(clip.audio for clips in corpus.splits.values() for clip in clips)
-    channel = getattr(example, "channel", None) if corpus.channels is None else "all"
+    channel: Channel = getattr(example, "channel", None) if corpus.channels is None else "all"
     return AudioFile.from_path(path, channel=channel)
 
 
@@ -85,18 +85,14 @@ def _measure_longest_events(corpus: Corpus) -> dict[str, float]:
     return longest
 
 
-def _find_held_out_groups(corpus: Corpus) -> Callable[[Path], bool]:
-    """A review may name another copy of the folders, so only their last parts are compared."""
-    if not isinstance(corpus, RandomlySplitCorpus) or corpus.split_by == "recording":
-        return lambda path: False
-
-    def find(path: Path) -> str | None:
-        group = find_group(path.absolute().as_posix(), corpus.split_by)
-        return group and posixpath.basename(group)
-
-    held_out = (clip for name, clips in corpus.splits.items() if name != "train" for clip in clips)
-    groups = {find(file_of(clip).path) for clip in held_out} - {None}
-    return lambda path: find(path) in groups
+def _is_held_out(path: Path, corpus: Corpus) -> bool:
+    """A review can be of other folders, so any last part of the path can be the name."""
+    if not (isinstance(corpus, RandomlySplitCorpus) and corpus.group_of):
+        return False
+    names = ("/".join(path.parts[start:]) for start in range(1, len(path.parts)))
+    groups = {find_group(name, corpus.split_by) for name in names} - {""}
+    held_out = (clip for split, each in corpus.splits.items() if split != "train" for clip in each)
+    return any(corpus.group_of.get(clip.id) in groups for clip in held_out)
 
 
 def _leave_out(
@@ -130,7 +126,7 @@ def _make_clip(file: AudioFile, verdicts: Mapping[Event, Verdict]) -> Clip:
 
 def _has_unsure_ends(verdict: Verdict) -> bool:
     """Unless the listener drew the box, they have confirmed the sound, but not its times."""
-    return verdict.is_present and math.isnan(verdict.high_freq)
+    return verdict.is_present and not verdict.is_drawn
 
 
 def _trim(event: Event) -> Event:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from sed_aug.data.review_folder import RECORD, WRONG, SortedClips
 from sed_aug.data.review_tables import DetectionTables, TableRow
 
+_ROUNDING = 0.01  # seconds, by which saving a table can change its times
+
 
 class Verdict(NamedTuple):
     """Whether a class can be heard in a span of a recording.
@@ -22,6 +24,7 @@ class Verdict(NamedTuple):
         confidence: The detector's confidence, or None if the listener added or relabelled it.
         low_freq: The bottom of the box in hertz, or NaN unless the listener drew it.
         high_freq: The top of the box in hertz, or NaN unless the listener drew it.
+        is_drawn: Whether the listener set the box, so that its times are not the detector's.
 
     Examples:
         >>> from pathlib import Path
@@ -38,6 +41,7 @@ class Verdict(NamedTuple):
     confidence: float | None = None
     low_freq: float = math.nan
     high_freq: float = math.nan
+    is_drawn: bool = False
 
 
 class Review(NamedTuple):
@@ -170,11 +174,13 @@ def _judge(
     is_drawn = row.is_added or _round_band(row) in drawn
     span, band = row[:3], row.band if is_drawn else (math.nan, math.nan)
     same = [each for each in same_score if each.onset < row.offset and row.onset < each.offset]
+    is_moved = all(math.dist(each[1:3], span[1:]) > _ROUNDING for each in same)
+    is_drawn = is_drawn or bool(same and is_moved)
     if same and row.label not in (each.label for each in same):  # the user has changed the label
         yield Verdict(*same[0][:4], False, row.confidence)
-        yield Verdict(*span, row.label, True, None, *band)
+        yield Verdict(*span, row.label, True, None, *band, is_drawn)
     elif row.is_correct is not None:
-        yield Verdict(*span, row.label, row.is_correct, row.confidence, *band)
+        yield Verdict(*span, row.label, row.is_correct, row.confidence, *band, is_drawn)
 
 
 def _find_drawn_bands(rows: Sequence[TableRow]) -> set[tuple[float, float]]:

@@ -9,7 +9,7 @@ import math
 import posixpath
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +20,7 @@ from sed_aug.data.corpus import SPLITS, Clip, Corpus
 from sed_aug.data.identity import file_of, find_copies
 
 _SIZE_TOLERANCE = 0.5  # a split can be this much smaller or larger than requested
+_BACKGROUND = ""
 _RARE_CLASS_PRIORITY = "train", "test", "val"  # the first splits get a rare class first
 
 
@@ -32,6 +33,7 @@ class RandomlySplitCorpus(Corpus):
     seed: int
     groups: Sequence[Sequence[str]]
     split_by: str = "recording"
+    group_of: Mapping[str, str] = field(default_factory=dict, repr=False)  # by `split_by`
     given: Mapping[str, Sequence[Clip]] = field(default_factory=dict, repr=False)  # other splits
 
 
@@ -52,7 +54,7 @@ def split_randomly(
         if (key := find_group((names or {}).get(clip.id, clip.id), split_by)) is None:
             message = f"split_by={split_by!r} finds nothing in the name of {file_of(clip).path}"
             problems.error("names without a group", message)
-        by_key[key].append(clip.id)
+        by_key[key or ""].append(clip.id)
     groups = [*([name for name, _ in group] for group in copies), *by_key.values()]
     try:
         splits = split_by_recording(clips, fractions, seed, groups)
@@ -65,7 +67,8 @@ def split_randomly(
             )
         if not problems.errors:  # fixing those may add enough recordings
             problems.error("too few recordings", f"{root}: {message}")
-    return RandomlySplitCorpus(classes, splits, clips, fractions, seed, groups, split_by)
+    group_of = {name: key for key, members in by_key.items() for name in members}
+    return RandomlySplitCorpus(classes, splits, clips, fractions, seed, groups, split_by, group_of)
 
 
 def find_group(name: str, split_by: str) -> str | None:
@@ -79,7 +82,8 @@ def find_group(name: str, split_by: str) -> str | None:
         raise ValueError(
             f"split_by must be recording, folder or a regular expression, got {split_by!r}: {error}"
         ) from None
-    if not (found := pattern.search(file) or pattern.search(name)):
+    in_file = None if "/" in pattern.pattern else pattern.search(file)
+    if not (found := in_file or pattern.search(name)):
         return None
     return " ".join(filter(None, found.groups())) or found[0] or None
 
@@ -117,9 +121,12 @@ def split_by_recording(
     classes: dict[str, set[str]] = defaultdict(set)
     settled = {name_of[name]: split for name, split in (fixed or {}).items()}
     for clip in clips:
-        classes[name_of[clip.id]].update(clip.true_tags if clip.supervision in scored else ())
+        # A tagger is also scored on background, so that is spread like a class.
+        tags = clip.true_tags or ((_BACKGROUND,) if "weak" in scored else ())
+        classes[name_of[clip.id]].update(tags if clip.supervision in scored else ())
         if clip.supervision not in scored or (fixed or {}).get(clip.id) == "train":
             settled[name_of[clip.id]] = "train"
+    _keep_large_groups_for_training(name_of, classes, fractions, settled)
     hashes = {name: _hash_name(name, seed) for name in classes if name not in settled}
     distances = {
         "train": {name: abs(value - 0.5) for name, value in hashes.items()},
@@ -135,12 +142,13 @@ def split_by_recording(
         for split in SPLITS
         if split == "train" or split in fractions
     }
-    if not all(any(classes[name_of[clip.id]] for clip in each) for each in splits.values()):
+    labelled = {name for name in classes if classes[name] - {_BACKGROUND}}
+    if not all(any(name_of[clip.id] in labelled for clip in each) for each in splits.values()):
         labels = "events" if scored == ("strong",) else "events or tags"
         raise ValueError(
             f"splitting into train, {' and '.join(fractions) or 'nothing else'} takes at least "
             f"{len(fractions) + 1} different recordings with {labels}, and there are "
-            f"{sum(bool(classes[name]) for name in hashes)}. Add more, "
+            f"{len(labelled & hashes.keys())}. Add more, "
             "or cut a long one into several files"
         )
     return splits
@@ -225,10 +233,13 @@ def _spread_classes(
                     if split_of[n] not in finished or not count_lost_classes(n)
                 )
                 move_best(spare, split)
-        with_events = [split_of[name] for name in classes if classes[name]]
+        labelled = {name for name in classes if classes[name] - {_BACKGROUND}}
+        with_events = [split_of[name] for name in labelled]
         if split not in with_events:  # it needs events, even if another split loses a class
             donors = {other for other in distances if with_events.count(other) > 1}
-            move_best((n for n in distances[split] if classes[n] and split_of[n] in donors), split)
+            move_best(
+                (n for n in distances[split] if n in labelled and split_of[n] in donors), split
+            )
 
 
 def _hash_name(name: str, seed: int) -> float:

@@ -259,7 +259,7 @@ class AutoSettings:
         fraction = mean(strong or [1])
         reason = f"{fraction:.0%} of the windows hold an event"
         self._derive("data.balance_classes", fraction < 0.25, reason)
-        frames = mean(clip.audio.duration for clip in windows) / frame
+        frames = mean(self._list_trained_seconds(windows)) / frame
         size = round(max(_BATCH_FRAMES / frames, len(windows) / _DEFAULT_BATCHES, 4))
         size = min(size, 16, len(windows))
         reason = f"{len(windows)} windows of about {frames:.0f} label frames"
@@ -268,7 +268,7 @@ class AutoSettings:
     def _derive_epochs(self, windows: Sequence[Clip], batch_size: int) -> None:
         sampler = ClipSampler(windows, batch_size, self.config.get("data.quotas"))
         batches = math.ceil(len(sampler) / sampler.batch_size)
-        seconds = sum(clip.audio.duration for clip in windows)
+        seconds = sum(self._list_trained_seconds(windows))
         steps = min(_STEPS_FOR_ONE_MINUTE * math.sqrt(seconds / 60), _MAX_EPOCHS * batches)
         epochs = math.ceil(max(steps, _MIN_STEPS) / batches)
         every = self.config.trainer.get("check_val_every_n_epoch") or 1
@@ -281,6 +281,11 @@ class AutoSettings:
         most = max(arguments.integer("trainer.max_epochs", epochs, low=0) // _VALIDATIONS, 1)
         every = next(each for each in range(most, 0, -1) if epochs % each == 0)
         self._derive("trainer.check_val_every_n_epoch", every, f"validations: {epochs // every}")
+
+    def _list_trained_seconds(self, windows: Sequence[Clip]) -> list[float]:
+        """Of a long tagged clip, a step trains on as much as a window holds."""
+        most = self.config.get("data.window_seconds") or math.inf
+        return [min(clip.audio.duration, most) for clip in windows]
 
     def _check_band(self, front_end: FrontEnd) -> None:
         lows = [band.low if band else 0 for band in self._data.bands.values()]

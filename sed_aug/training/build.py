@@ -1,6 +1,7 @@
 """Building what a config describes: the chain, the data, the network and the module."""
 
 import copy
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -88,8 +89,9 @@ def build(config: RunConfig, corpus: Corpus | None = None, resumed: Path | None 
         code = {"code_folders": [*config.invocation.config_dirs, os.getcwd()]}
         config = config.with_value("derived", config.get("derived", {}) | code)
     _try_chain(_insert_front_end(chain, data), front_end, corpus.channels)
+    longest = data.window_seconds or math.inf  # a longer tagged clip is shortened
     clips = (clip for split in corpus.splits for clip in data.clips(split))
-    check_network(built, config, [clip.audio.duration for clip in clips])
+    check_network(built, config, [min(clip.audio.duration, longest) for clip in clips])
     return RunParts(config, chain, data, built, provenance)
 
 

@@ -25,6 +25,12 @@ def choose_task(config: RunConfig, corpus: Corpus) -> tuple[RunConfig, Corpus]:
             f"{split} needs events with times, but {name} has only tags: move such recordings to "
             "train, or use task=tagging to train and score on tags alone"
         )
+    for split in {"val", "test"} & {*corpus.splits} if task == "tagging" else ():
+        if len({clip.true_tags for clip in corpus.splits[split]}) == 1:
+            raise ValueError(
+                f"all clips of {split} have the same tags, so any model would score perfectly: add "
+                "clips of other classes or of background, from at least three recordings or sites"
+            )
     titles = SCORERS[task].titles
     monitor = next(iter(titles)) if config.monitor == AUTO else config.monitor
     arguments.choice("monitor", monitor, titles)

@@ -32,7 +32,7 @@ def test_each_split_gets_each_class_and_background_has_none(tmp_path):
     corpus = class_folder_clips(tmp_path)
     assert corpus.classes == ["dog", "train"]
     for tags in tags_by_split(corpus).values():
-        assert {("dog",), ("train",)} <= {*tags.values()}
+        assert {("dog",), ("train",), ()} == {*tags.values()}
         for name, own in tags.items():
             assert own == (() if name.startswith("Back") else (name.split("/")[0],))
     assert sum(map(len, corpus.splits.values())) == 19
@@ -72,6 +72,34 @@ def test_unclear_folders_are_refused_by_name(tmp_path, copy, message):
         class_folder_clips(tmp_path)
 
 
+def test_splits_under_other_names_are_not_taken_for_classes(tmp_path):
+    write(tmp_path, "train/owl/0", "eval/owl/1")
+    with pytest.raises(ValueError, match="call them train, val and test"):
+        class_folder_clips(tmp_path)
+
+
+def test_given_splits_must_keep_a_site_whole(tmp_path):
+    write(tmp_path, "train/owl/a/0", "val/owl/b/1", "test/owl/a/2")
+    with pytest.raises(ValueError, match="both of 'a'"):
+        class_folder_clips(tmp_path, split_by="folder")
+
+
+def test_the_largest_site_trains(tmp_path):
+    write(tmp_path, *(f"owl/large/{n}" for n in range(6)), "owl/a/0", "owl/b/0")
+    for seed in range(6):
+        assert len(class_folder_clips(tmp_path, seed=seed, split_by="folder").splits["train"]) == 6
+
+
+def test_the_rows_of_a_corrected_prediction_are_certain(tmp_path):
+    write(tmp_path, *"abc")
+    header = "Selection,View,Begin Time (s),End Time (s),Begin File,File Offset (s),Annotation"
+    for name in "abc":
+        text = f"{header},Confidence\n1,Spectrogram 1,0,0.02,{name}.wav,0,owl,0.3\n"
+        (tmp_path / f"{name}.Table.1.selections.txt").write_text(text.replace(",", "\t"))
+    [clip] = folder_recordings(tmp_path).splits["test"]
+    assert (len(clip.true_events), clip.confidences) == (1, None)
+
+
 def test_class_folders_as_recordings_get_the_right_advice(tmp_path):
     write(tmp_path, "owl/0", "wren/1")
     with pytest.raises(ValueError, match="use data=class_folders"):
@@ -87,7 +115,8 @@ def test_a_table_with_only_tags_is_split(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("split_by", "part"), [("folder", slice(2)), (r"_(\d{8})_", slice(5, 13)), ("s.", slice(2))]
+    ("split_by", "part"),
+    [("folder", slice(2)), (r"_(\d{8})_", slice(5, 13)), ("s.", slice(2)), ("^[^/]+", slice(2))],
 )
 def test_a_site_or_a_day_stays_in_one_split(tmp_path, split_by, part):
     names = [f"s{site}/A_2024050{day}_06" for site in range(5) for day in range(4)]

@@ -148,8 +148,8 @@ def test_a_split_can_mix_strong_weak_soft_and_unlabelled_entries(root):
         ("d.flac", "unlabelled", (), None),
         ("e.flac", "strong", (), (0.25,)),
     ]
-    with pytest.raises(ValueError, match=r"val needs events with times.* the weak a\.wav"):
-        labelled_recordings(root, entries, entries[1], None)
+    with pytest.raises(ValueError, match=r"val needs labels.* the unlabelled c\.wav"):
+        labelled_recordings(root, ["train.tsv"], "more", None)
     write_table(root / "val.tsv", ("site/b.flac", 0, 1, "dog"))
     with pytest.raises(ValueError, match=r"val\.tsv, line 2: .* other labels in an earlier entry"):
         labelled_recordings(root, ["train.tsv", "val.tsv"], None, None)

@@ -74,6 +74,14 @@ def test_timed_labels_become_tags_but_tags_cannot_score_a_detector(tmp_path):
         build(compose_config([*write_clips(tmp_path), "task=detection"]))
 
 
+def test_a_split_with_no_negative_clip_is_refused(tmp_path):
+    overrides = write_clips(tmp_path)
+    for name in "high", "background":
+        (tmp_path / f"val/{name}/0.wav").unlink()
+    with pytest.raises(ValueError, match="all clips of val have the same tags"):
+        build(compose_config(overrides))
+
+
 class BandPerClass(torch.nn.Module):
     time_pool = 2
 

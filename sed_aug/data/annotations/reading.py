@@ -24,7 +24,7 @@ from sed_aug.data.annotations.tables import (
     suggest_column,
 )
 from sed_aug.data.checks import Problems, collect_problems
-from sed_aug.data.manifest import checksum, read_manifest
+from sed_aug.data.manifest import MANIFEST, checksum, read_manifest
 from sed_aug.data.review_folder import RECORD
 from sed_aug.events import common_spellings, label_key
 
@@ -146,7 +146,9 @@ class LabelReader:
         ignore: Iterable[str] = (),
         pattern: str = "*",
         root: Path = Path(),
+        as_truth: bool = False,
     ) -> None:
+        self.as_truth = as_truth  # then the confidences of corrected predictions are not labels
         names = root / names if isinstance(names, str | Path) else names
         self.problems, self.options, self.pattern = problems, options, pattern
         self.names = None if names is None else read_names(names)
@@ -249,6 +251,9 @@ class LabelReader:
                 raise UnknownFormatError(f"{path} is empty, and no recording has its name")
             table = LabelTable(path, file, layout, options, self.problems, recording)
             rows = read_table(table)
+        is_predicted = table.has_predicted_columns or path.with_name(MANIFEST).is_file()
+        if self.as_truth and is_predicted and "confidence" not in options.columns:
+            rows = [row._replace(confidence=None) for row in rows]
         if "confidence" in table.positions and (table.verdicts or any(r.event_label for r in rows)):
             self._detections.setdefault(bool(table.verdicts), path)
         if is_missing and rows and "filename" not in {*table.positions, *options.columns}:

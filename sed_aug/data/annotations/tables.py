@@ -177,7 +177,7 @@ class LabelTable:
         if "valid" not in self.positions:
             self._find_review_column()
         at, verdicts = self.positions.get("valid"), dict[int, bool]()
-        if at is not None or {*map(column_key, self.layout.header)} >= _PREDICTED_COLUMNS:
+        if at is not None or self.has_predicted_columns:
             verdicts = dict.fromkeys(self.find_added_lines(), True)
         if at is None:
             return verdicts
@@ -194,6 +194,11 @@ class LabelTable:
                     line,
                 )
         return verdicts
+
+    @property
+    def has_predicted_columns(self) -> bool:
+        """Whether it looks like a Raven table that `predict` wrote."""
+        return {*map(column_key, self.layout.header)} >= _PREDICTED_COLUMNS
 
     def find_added_lines(self) -> set[int]:
         """Return the events that have no confidence, although the table has a column for it."""
