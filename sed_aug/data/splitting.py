@@ -9,7 +9,7 @@ import math
 import posixpath
 import re
 import unicodedata
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,8 +56,9 @@ def split_randomly(
             problems.error("names without a group", message)
         by_key[key or ""].append(clip.id)
     groups = [*([name for name, _ in group] for group in copies), *by_key.values()]
+    large = _find_large_groups(clips, by_key.values(), fractions)
     try:
-        splits = split_by_recording(clips, fractions, seed, groups)
+        splits = split_by_recording(clips, fractions, seed, groups, dict.fromkeys(large, "train"))
     except ValueError as error:
         splits, message = {"train": clips}, str(error)
         if by_key:
@@ -69,6 +70,17 @@ def split_randomly(
             problems.error("too few recordings", f"{root}: {message}")
     group_of = {name: key for key, members in by_key.items() for name in members}
     return RandomlySplitCorpus(classes, splits, clips, fractions, seed, groups, split_by, group_of)
+
+
+def _find_large_groups(
+    clips: Sequence[Clip], groups: Iterable[list[str]], fractions: Mapping[str, float]
+) -> list[str]:
+    """Return the clips of groups that only training has room for, if smaller ones are left."""
+    is_timed = any(clip.events for clip in clips)
+    labelled = {clip.id for clip in clips if (clip.true_events if is_timed else clip.tags)}
+    most = max(max(fractions.values(), default=1) * (1 + _SIZE_TOLERANCE) * len(clips), 1)
+    by_size = sorted((group for group in groups if not labelled.isdisjoint(group)), key=len)
+    return [name for group in by_size[len(fractions) :] if len(group) > most for name in group]
 
 
 def find_group(name: str, split_by: str) -> str | None:
@@ -126,7 +138,6 @@ def split_by_recording(
         classes[name_of[clip.id]].update(tags if clip.supervision in scored else ())
         if clip.supervision not in scored or (fixed or {}).get(clip.id) == "train":
             settled[name_of[clip.id]] = "train"
-    _keep_large_groups_for_training(name_of, classes, fractions, settled)
     hashes = {name: _hash_name(name, seed) for name in classes if name not in settled}
     distances = {
         "train": {name: abs(value - 0.5) for name, value in hashes.items()},

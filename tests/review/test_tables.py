@@ -38,9 +38,14 @@ def test_marked_and_added_rows_give_verdicts_and_others_do_not(audio, path, savi
     assert is_review(path)
     assert read_verdicts(path) == [
         Verdict(audio / "a.wav", 0.1, 0.3, "dog", False, 0.55, math.nan, math.nan),
-        *[Verdict(audio / "a.wav", 0.9, 1.2, "dog", True, 0.7, 100, 2000)],
-        Verdict(audio / "a.wav", 2.7, 2.9, "fox", True, None, 500, 900),
+        Verdict(audio / "a.wav", 0.9, 1.2, "dog", True, 0.7, 100, 2000, is_drawn=True),
+        Verdict(audio / "a.wav", 2.7, 2.9, "fox", True, None, 500, 900, is_drawn=True),
     ]
+
+
+def test_corrected_times_are_the_listeners():
+    edit(TABLE, Valid=["y", "y", ""], **{"Begin Time (s)": [0.1, 0.9, 2]})
+    assert [verdict.is_drawn for verdict in read_verdicts("found")] == [False, True]
 
 
 @pytest.mark.parametrize("mark", ["", "yes", "no"])

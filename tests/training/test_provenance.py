@@ -47,7 +47,7 @@ def given_splits(**names):
 def train_earlier(train, monkeypatch):
     """As the releases that split purely at random, and kept no record."""
 
-    def at_random(clips, fractions, seed, groups):
+    def at_random(clips, fractions, seed, groups, fixed):
         return split_by_recording(clips, fractions, seed, spread_classes=False)
 
     def run(folder, *overrides):

@@ -61,7 +61,7 @@ def test_only_what_was_reviewed_has_a_loss(with_review):
             pushed[f"{parts.data.classes[row]} {way}"].append(start + (frame + 0.5) * 0.064)
     assert not pushed.pop("fox down")
     spans = [(min(times), max(times)) for times in pushed.values()]
-    np.testing.assert_allclose(spans, [(1.5, 2.5), (9, 10), (9.25, 9.75)], atol=0.064)
+    np.testing.assert_allclose(spans, [(1.5, 2.5), (9, 10), (9, 10)], atol=0.064)
     assert len(parts.provenance.make_record(parts.data.corpus)["trained"]) == 2
 
 

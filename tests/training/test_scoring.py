@@ -72,4 +72,4 @@ def test_the_table_shows_a_constant_detector_the_collar_and_the_unscored_classes
         "PSDS2 0.500 1.000",
         "event F1 0.500 0.000 (collar 0.02 s)",
     ]
-    assert lines[-1] == "Not in the test scores, with no event there: owl"
+    assert lines[-1] == "Not in the test scores, with no example there: owl"
