@@ -1,5 +1,6 @@
 """Training on clip labels alone."""
 
+import importlib.util
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ pytest.importorskip("hydra")
 soundfile = pytest.importorskip("soundfile")
 sklearn = pytest.importorskip("sklearn.metrics")
 
-from sed_aug.inference import Predictor
+from sed_aug.inference import Predictor, export_onnx
 from sed_aug.models import CRNN
 from sed_aug.training.build import build
 from sed_aug.training.long_clips import shorten_long_clips
@@ -45,6 +46,12 @@ def test_a_tagger_learns_classes_times_and_bands_from_clips_longer_than_its_wind
     assert scores["constant_detector"]["test"]["map"] == pytest.approx(1 / 3)
     assert (Path("run") / "confusion.png").is_file()
     assert model.window_seconds == 1
+    if importlib.util.find_spec("onnxruntime"):
+        export_onnx("run", "model.onnx")
+        session = importlib.import_module("onnxruntime").InferenceSession("model.onnx")
+        samples = soundfile.read(paths[-1], dtype="float32")[0][None]
+        [[exported]] = session.run(["clip_scores"], {"samples": samples})
+        np.testing.assert_allclose(exported, found[-1], atol=1e-4)
     for row, (tag, hertz) in enumerate(TONES.items()):
         frames, edges = model.scores(f"clips/test/{tag}/0.wav")
         assert 0.9 < edges[frames[row].argmax()] < 2
