@@ -104,9 +104,11 @@ def class_folder_clips(
         corpus = split_randomly(
             root, indexer.classes, clips, fractions, seed, split_by, problems, names
         )
-        if given and split_by != "recording":
-            _check_groups({**corpus.splits, **given}, names, split_by, problems)
-    return replace(corpus, splits={**corpus.splits, **given}, given=given)
+        splits = {**corpus.splits, **given}
+        group_of = (
+            {} if split_by == "recording" else _find_groups(splits, names, split_by, problems)
+        )
+    return replace(corpus, splits=splits, group_of=group_of, given=given)
 
 
 def find_class_files(
@@ -183,17 +185,20 @@ def _find_split(path: Path) -> str | None:
     return _SPLIT_OF_FOLDER.get(path.parts[0].lower()) if len(path.parts) > 1 else None
 
 
-def _check_groups(
+def _find_groups(
     splits: Mapping[str, Sequence[Clip]], names: Mapping[str, str], by: str, problems: Problems
-) -> None:
-    first: dict[str, tuple[str, str]] = {}
+) -> dict[str, str]:
+    """Return the group of each clip, and report the groups that given splits have separated."""
+    group_of, first = dict[str, str](), dict[str, tuple[str, str]]()
     for split, clips in splits.items():
         for clip in clips:
             if group := find_group(names[clip.id], by):
+                group_of[clip.id] = group
                 other, name = first.setdefault(group, (split, clip.id))
                 if other != split:
                     message = f"{name} in {other} and {clip.id} in {split} are both of {group!r}"
                     problems.error("groups in two splits", f"{message}: keep them in one split")
+    return group_of
 
 
 def _share_tags(clips: list[Clip], problems: Problems) -> list[Clip]:

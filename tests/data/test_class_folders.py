@@ -82,6 +82,8 @@ def test_given_splits_must_keep_a_site_whole(tmp_path):
     write(tmp_path, "train/owl/a/0", "val/owl/b/1", "test/owl/a/2")
     with pytest.raises(ValueError, match="both of 'a'"):
         class_folder_clips(tmp_path, split_by="folder")
+    (tmp_path / "test/owl/a").rename(tmp_path / "test/owl/c")
+    assert class_folder_clips(tmp_path, split_by="folder").group_of["test/owl/c/2.wav"] == "c"
 
 
 def test_the_largest_site_trains(tmp_path):
