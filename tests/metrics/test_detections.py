@@ -42,9 +42,9 @@ def test_hard_detections_are_one_operating_point():
     found = {"a": [Event(0, 1, "dog"), *(Event(t, t + 1, "dog") for t in range(20, 70, 2))]}
     report = report_detections(found, truth, ["dog", "cat", "owl"], durations=HOUR)
     # Half of the dogs from 25 false positives an hour on.
-    assert report.classes["dog"] == (0.375, 0.375, Counts(1, 25, 1), Counts(1, 25, 1))
-    assert report.classes["cat"] == (0, 0, Counts(0, 0, 1), Counts(0, 0, 1))
-    assert report.classes["owl"] == (None, None, Counts(0, 0, 0), Counts(0, 0, 0))
+    assert report.classes["dog"][:4] == (0.375, 0.375, Counts(1, 25, 1), Counts(1, 25, 1))
+    assert report.classes["cat"][:4] == (0, 0, Counts(0, 0, 1), Counts(0, 0, 1))
+    assert report.classes["owl"][:4] == (None, None, Counts(0, 0, 0), Counts(0, 0, 0))
 
 
 def test_confidences_rank_the_detections_and_all_count_for_f1_by_default():
