@@ -140,11 +140,12 @@ def _find_places(root: Path, background: str | Path | None) -> dict[str, _Place]
     is_split = len(splits) > 1 or {*splits} == {path.parts[0] for path in paths}
     inner = {path.parts[:2] for path in paths if len(path.parts) > 2}
     if not is_split and splits:
-        for other, name in sorted(inner):
-            if other != splits[0] and (splits[0], name) in inner:
+        for other, shared in sorted(inner):
+            if other != splits[0] and (splits[0], shared) in inner:
                 raise ValueError(
-                    f"{root / splits[0]} and {root / other} both hold {name}. If they are splits, "
-                    f"call them train, val and test. If they are classes, rename {splits[0]}"
+                    f"{root / splits[0]} and {root / other} both hold {shared}. If they are "
+                    f"splits, call them train, val and test. If they are classes, rename "
+                    f"{splits[0]}"
                 )
     places = {}
     for folder in _find_backgrounds(root, splits if is_split else [], background):
