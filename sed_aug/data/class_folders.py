@@ -134,11 +134,10 @@ def _find_places(root: Path, background: str | Path | None) -> dict[str, _Place]
             "it, pass data.reviews=[PATH] beside your labelled data"
         )
     paths = [path.relative_to(root) for path in find_audio_files(root)]
-    nested = {path.parts[0] for path in paths if len(path.parts) > 2}
-    splits = [name for name in nested if name.lower() in _SPLIT_OF_FOLDER]
+    inner = {path.parts[:2] for path in paths if len(path.parts) > 2}
+    splits = sorted({top for top, _ in inner if top.lower() in _SPLIT_OF_FOLDER})
     # One such folder among others is a class, such as the sound of a train.
     is_split = len(splits) > 1 or {*splits} == {path.parts[0] for path in paths}
-    inner = {path.parts[:2] for path in paths if len(path.parts) > 2}
     if not is_split and splits:
         for other, shared in sorted(inner):
             if other != splits[0] and (splits[0], shared) in inner:

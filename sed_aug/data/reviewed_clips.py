@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from sed_aug.audio.files import Channel
@@ -38,7 +38,7 @@ def add_reviews(
         if clip.supervision != "unlabelled"
         for path in source_files(clip)
     }
-    held_out = {path for path in files if _is_held_out(path, corpus)}
+    held_out = _find_held_out(files, corpus)
     verdicts = _leave_out(
         verdicts, "their recordings already have labels", lambda v: found[v.recording] in labelled
     )
@@ -85,14 +85,18 @@ def _measure_longest_events(corpus: Corpus) -> dict[str, float]:
     return longest
 
 
-def _is_held_out(path: Path, corpus: Corpus) -> bool:
-    """A review can be of other folders, so any last part of the path can be the name."""
+def _find_held_out(paths: Iterable[Path], corpus: Corpus) -> set[Path]:
+    """A review can be of other folders, so any last part of a path can be the name."""
     if not (isinstance(corpus, RandomlySplitCorpus) and corpus.group_of):
-        return False
-    names = ("/".join(path.parts[start:]) for start in range(1, len(path.parts)))
-    groups = {find_group(name, corpus.split_by) for name in names} - {""}
-    held_out = (clip for split, each in corpus.splits.items() if split != "train" for clip in each)
-    return any(corpus.group_of.get(clip.id) in groups for clip in held_out)
+        return set()
+    clips = (clip for split, each in corpus.splits.items() if split != "train" for clip in each)
+    groups = {group for clip in clips if (group := corpus.group_of.get(clip.id))}
+    return {
+        path
+        for path in paths
+        for start in range(1, len(path.parts))
+        if find_group("/".join(path.parts[start:]), corpus.split_by) in groups
+    }
 
 
 def _leave_out(

@@ -123,7 +123,9 @@ class CRNN(nn.Module):
                 (audio_channels, *channels[:-1]), channels, time_pools, band_pools, strict=True
             )
         )
-        cell = recurrent and _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
+        cell = None
+        if recurrent is not None:
+            cell = _RECURRENT[arguments.choice("recurrent", recurrent, _RECURRENT)]
         bands = n_mels / math.prod(band_pools)
         width = channels[-1] * (math.ceil(bands) if ceil_mode else max(int(bands), 1))
         self.embedding_dropout = nn.Dropout(embedding_dropout)

@@ -87,6 +87,23 @@ def test_a_review_never_trains_on_a_held_out_site(with_review):
     assert set().union(*sites.values()) == {*"abcd"}
 
 
+def test_a_pattern_on_folders_keeps_reviews_of_held_out_sites_out(tmp_path):
+    names = [f"{site}/1.wav" for site in "abc"]
+    for name in names:
+        write_tone(tmp_path / "labelled" / name, 3)
+        write_tone(tmp_path / "season" / name, 3)
+        (tmp_path / "season" / name).with_suffix(".csv").write_text(
+            "start,end,label,confidence,valid\n1,2,owl,0.9,yes\n"
+        )
+    write_table(tmp_path / "labelled/all.tsv", *((name, 1, 2, "owl") for name in names))
+    reviews = ",".join(f"'{tmp_path}/season/{site}/1.csv'" for site in "abc")
+    data = "data=folder", f"data.root='{tmp_path}/labelled'", f"data.reviews=[{reviews}]"
+    with pytest.warns(UserWarning, match="2 verdicts are not used, since data.split_by"):
+        parts = build(compose_config([*data, *FIXED, "data.split_by=^([^/]+)/"]))
+    labelled, reviewed = parts.data.corpus.splits["train"]
+    assert labelled.audio.path.parent.name == reviewed.audio.path.parent.name
+
+
 def test_a_copy_of_a_labelled_recording_and_an_endless_detection_are_not_used(
     with_review, tmp_path
 ):
